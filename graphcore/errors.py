@@ -1,0 +1,54 @@
+"""Every error that graphpool raises on purpose, by what the caller should do about it."""
+
+from typing import ClassVar
+
+
+class GraphpoolError(Exception):
+    """The base of all our errors. The message alone says where, what and what next."""
+
+    exit_status: ClassVar[int] = 1
+
+
+class InputError(GraphpoolError):
+    """A model, a file or an option is unreadable or invalid. Trying again cannot help."""
+
+    exit_status = 2
+
+
+class GraphError(InputError):
+    """A graph is invalid, or an edit was refused because it would make it so."""
+
+
+class BlobError(InputError):
+    """Stored or received bytes are damaged, or were written by a newer graphpool."""
+
+
+class CompileError(GraphpoolError):
+    """A pass or a later stage failed on a valid input."""
+
+
+class ReservationError(GraphpoolError):
+    """The VarManager refused a request, and changed nothing."""
+
+
+class PoolError(GraphpoolError):
+    """The pool is unreachable or has no suitable worker, or the deadline passed."""
+
+    exit_status = 3
+
+
+_BY_NAME = {
+    error.__name__: error
+    for error in (InputError, GraphError, BlobError, CompileError, ReservationError, PoolError)
+}
+
+
+def error_kind(error: BaseException) -> str:
+    """The name under which `error` crosses the wire; anything unforeseen is a compile error."""
+    known = (base.__name__ for base in type(error).__mro__ if base in _BY_NAME.values())
+    return next(known, CompileError.__name__)
+
+
+def rebuild_error(kind: str, message: str) -> GraphpoolError:
+    """The inverse of `error_kind`."""
+    return _BY_NAME.get(kind, CompileError)(message)

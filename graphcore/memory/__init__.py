@@ -1,0 +1,1 @@
+"""Tensor sizes and memory rules."""

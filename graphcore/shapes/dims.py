@@ -1,0 +1,5 @@
+"""Symbolic dims."""
+
+from typing import TypeAlias
+
+Dim: TypeAlias = int

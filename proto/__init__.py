@@ -1,0 +1,1 @@
+"""What crosses the wire or is stored: envelopes, the graph codec and their versions."""

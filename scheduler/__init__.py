@@ -1,0 +1,1 @@
+"""Splitting, merging and linking; the cache, the jobs and the VarManager."""
