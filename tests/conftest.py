@@ -1,0 +1,57 @@
+"""Servers for any test. Each test process has its own, and each test has a key prefix to itself."""
+
+import uuid
+
+import pytest
+
+from tests.support.redis_servers import RedisServer, fake_redis_server, has_real_redis
+
+
+def private_pool(server_url):
+    return f"{server_url}?prefix=test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(scope="session")
+def real_server_url(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server.url
+
+
+@pytest.fixture(scope="session")
+def fake_server_url():
+    with fake_redis_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def server_url(request):
+    """Real Redis if it is installed, and fakeredis otherwise."""
+    return request.getfixturevalue("real_server_url" if has_real_redis() else "fake_server_url")
+
+
+@pytest.fixture
+def real_pool_url(real_server_url):
+    return private_pool(real_server_url)
+
+
+@pytest.fixture
+def fake_pool_url(fake_server_url):
+    return private_pool(fake_server_url)
+
+
+@pytest.fixture
+def pool_url(server_url):
+    """An empty pool with no workers."""
+    return private_pool(server_url)
+
+
+@pytest.fixture(scope="module")
+def module_pool_url(server_url):
+    """One pool for a whole module, whose tests can then share workers."""
+    return private_pool(server_url)
+
+
+@pytest.fixture(params=["real", "fake"])
+def each_pool_url(request):
+    """Runs a test on real Redis and on fakeredis."""
+    return request.getfixturevalue(f"{request.param}_pool_url")
