@@ -1,5 +1,378 @@
-"""Symbolic dims."""
+"""Symbolic dims: integer polynomials over symbols and over a few functions of dims.
 
-from typing import TypeAlias
+A symbol stands for a size, so it is never negative. Every operation returns a canonical form, and
+a plain `int` when no symbol is left. Equal dims are equal at run time; unequal ones may still be.
+Simplification may use that the run does not fail: no divisor is 0, and broadcasts are legal.
+"""
 
-Dim: TypeAlias = int
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from graphpool.graphcore.shapes import polynomials
+from graphpool.graphcore.shapes.polynomials import (
+    BROADCAST,
+    FLOOR_DIV,
+    IF_ZERO,
+    MAXIMUM,
+    MINIMUM,
+    MODULO,
+    SYMBOL,
+    Atom,
+    Bounds,
+    Polynomial,
+    collect,
+    scale,
+)
+
+MAX_WEIGHT = 96
+"""Terms and atoms in one dim. Inference reports a heavier one as unknown."""
+
+
+class Expr:
+    """A dim that depends on a symbol. Build one from `symbol`, the operators and the functions."""
+
+    __slots__ = ("_hash", "_terms")
+
+    def __init__(self, terms: Polynomial) -> None:
+        self._terms = terms
+        self._hash = hash(terms)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self._terms == other._terms
+
+    def __repr__(self) -> str:
+        return format_dim(self)
+
+    def __add__(self, other: Dim) -> Dim:
+        return _dim(collect(self._terms + _terms(other)))
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _dim(polynomials.multiply(self._terms, _terms(other)))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Expr:
+        return Expr(scale(self._terms, -1))
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+
+Dim: TypeAlias = int | Expr
+
+
+def _terms(dim: Dim) -> Polynomial:
+    return dim._terms if isinstance(dim, Expr) else polynomials.constant(dim)
+
+
+def _dim(terms: Polynomial) -> Dim:
+    number = polynomials.as_number(terms)
+    return Expr(terms) if number is None else number
+
+
+def _from_atom(atom: Atom) -> Expr:
+    return Expr((((atom,), 1),))
+
+
+def _call(name: str, *arguments: Dim) -> Expr:
+    return _from_atom((name, *map(_terms, arguments)))
+
+
+def _arguments(name: str, dim: Dim) -> list[Dim]:
+    """The arguments of `dim` if it is one call of `name`, and otherwise `dim` itself."""
+    match _terms(dim):
+        case ((((called, *arguments),), 1),) if called == name:
+            return [_dim(argument) for argument in arguments]
+    return [dim]
+
+
+def symbol(number: int) -> Expr:
+    return _from_atom((SYMBOL, number))
+
+
+# Questions.
+
+
+def bounds(dim: Dim) -> Bounds:
+    """Numbers that `dim` lies between, ends included. None is no bound found."""
+    return (dim, dim) if isinstance(dim, int) else polynomials.bounds(dim._terms)
+
+
+def is_nonnegative(dim: Dim) -> bool:
+    """True only if it is proven."""
+    low = dim if isinstance(dim, int) else polynomials.lower_bound(dim._terms)
+    return low is not None and low >= 0
+
+
+def is_tractable(dim: Dim) -> bool:
+    """Whether it is within `MAX_WEIGHT`, with every number in int64."""
+    return polynomials.weight(_terms(dim)) <= MAX_WEIGHT
+
+
+def magnitude(dim: Dim) -> int:
+    """The absolute value of its largest coefficient."""
+    return max((abs(coefficient) for _, coefficient in _terms(dim)), default=0)
+
+
+def symbols_of(dim: Dim) -> tuple[int, ...]:
+    """Each symbol once, in the order of the printed form."""
+    return () if isinstance(dim, int) else tuple(dict.fromkeys(_symbols(dim._terms)))
+
+
+def _symbols(terms: Polynomial) -> Iterator[int]:
+    for monomial, _ in terms:
+        for name, *arguments in monomial:
+            if name == SYMBOL:
+                yield arguments[0]
+            else:
+                for argument in arguments:
+                    yield from _symbols(argument)
+
+
+# Functions.
+
+
+def exact_div(dividend: Dim, divisor: Dim) -> Dim | None:
+    """The dim that gives `dividend` when multiplied by `divisor`, if there is one."""
+    quotient = polynomials.divide(_terms(dividend), _terms(divisor), MAX_WEIGHT)
+    return None if quotient is None else _dim(quotient)
+
+
+def floor_div(dividend: Dim, divisor: Dim) -> Dim:
+    """Python's `//`. A run that divides by 0 fails, so the answer then is an arbitrary 0."""
+    if isinstance(divisor, Expr):
+        exact = exact_div(dividend, divisor)
+        return _call(FLOOR_DIV, dividend, divisor) if exact is None else exact
+    if divisor <= 0:
+        return floor_div(-dividend, -divisor) if divisor else 0
+    if isinstance(dividend, int):
+        return dividend // divisor
+    whole = _dim(collect((monomial, number // divisor) for monomial, number in dividend._terms))
+    return whole + _divide_remainder(dividend - whole * divisor, divisor)
+
+
+def _divide_remainder(remainder: Dim, divisor: int) -> Dim:
+    """`floor_div` where every coefficient is in `range(divisor)`."""
+    if isinstance(remainder, int):
+        return 0
+    terms = remainder._terms
+    common = math.gcd(divisor, *(number for monomial, number in terms if monomial))
+    if common > 1:
+        reduced = collect((monomial, number // common) for monomial, number in terms)
+        return floor_div(_dim(reduced), divisor // common)
+    if 2 * terms[0][1] > divisor:  # So that both ways to write a ceiling meet.
+        return -floor_div(divisor - 1 - remainder, divisor)
+    for term in terms:
+        inner = _dim((term,))
+        match _arguments(FLOOR_DIV, inner):
+            case [numerator, int(first)]:  # (x // m + y) // k == (x + m * y) // (m * k)
+                return floor_div(numerator + (remainder - inner) * first, first * divisor)
+    low, high = bounds(remainder)
+    if low is not None and high is not None and low // divisor == high // divisor:
+        return low // divisor
+    return _call(FLOOR_DIV, remainder, divisor)
+
+
+def modulo(dividend: Dim, divisor: Dim) -> Dim:
+    """Python's `%`."""
+    if isinstance(divisor, int) or exact_div(dividend, divisor) is not None:
+        return dividend - floor_div(dividend, divisor) * divisor
+    return _call(MODULO, dividend, divisor)
+
+
+def minimum(*dims: Dim) -> Dim:
+    return _select(MINIMUM, dims, lambda kept, other: is_nonnegative(other - kept))
+
+
+def maximum(*dims: Dim) -> Dim:
+    return _select(MAXIMUM, dims, lambda kept, other: is_nonnegative(kept - other))
+
+
+def broadcast(*dims: Dim) -> Dim:
+    """The size that `dims` broadcast to: whichever is not 1."""
+    return _select(BROADCAST, dims, _absorbs)
+
+
+def _absorbs(kept: Dim, other: Dim) -> bool:
+    """Whether `kept` is 1 only when `other` is, so that it alone decides their broadcast."""
+    if other == 1 or is_nonnegative(kept - 2) or is_nonnegative(-kept):
+        return True
+    limits = _arguments(MINIMUM, other)
+    return kept in limits and all(limit == kept or is_nonnegative(limit - 1) for limit in limits)
+
+
+def _select(name: str, dims: Iterable[Dim], absorbs: Callable[[Dim, Dim], bool]) -> Dim:
+    """An associative, commutative choice among `dims`, less those that can never decide it."""
+    candidates = {argument for dim in dims for argument in _arguments(name, dim)}
+    kept: list[Dim] = []
+    for candidate in sorted(candidates, key=_terms):
+        if not any(absorbs(other, candidate) for other in kept):
+            kept = [other for other in kept if not absorbs(candidate, other)]
+            kept.append(candidate)
+    return kept[0] if len(kept) == 1 else _call(name, *kept)
+
+
+def if_zero(dim: Dim, replacement: Dim) -> Dim:
+    """`replacement` when `dim` is 0, and otherwise `dim`."""
+    if dim == 0:
+        return replacement
+    if replacement in (0, dim) or is_nonnegative(dim - 1) or is_nonnegative(-dim - 1):
+        return dim
+    return _call(IF_ZERO, dim, replacement)
+
+
+_FUNCTIONS: dict[str, Callable[..., Dim]] = {
+    FLOOR_DIV: floor_div,
+    MODULO: modulo,
+    MINIMUM: minimum,
+    MAXIMUM: maximum,
+    BROADCAST: broadcast,
+    IF_ZERO: if_zero,
+}
+
+
+def substitute(dim: Dim, mapping: Mapping[int, Dim]) -> Dim:
+    """Replace the symbols in `mapping`, all at once. What replaces one must not be negative."""
+    if isinstance(dim, int):
+        return dim
+    total: Dim = 0
+    for monomial, coefficient in dim._terms:
+        term: Dim = coefficient
+        for atom in monomial:
+            name, *arguments = atom
+            if name == SYMBOL:
+                term *= mapping[arguments[0]] if arguments[0] in mapping else _from_atom(atom)
+            else:
+                term *= _FUNCTIONS[name](*(substitute(_dim(item), mapping) for item in arguments))
+        total += term
+    return total
+
+
+# Stored forms.
+
+
+def to_plain(expr: Expr) -> Polynomial:
+    """Nested tuples of ints and strs."""
+    return expr._terms
+
+
+def from_plain(plain: Any) -> Expr:
+    """The inverse of `to_plain`. Lists do for tuples; anything malformed is a `ValueError`."""
+    try:
+        dim = _read_plain(plain, 0)
+    except (TypeError, KeyError) as error:
+        raise ValueError("not a symbolic dim") from error
+    if isinstance(dim, int):
+        raise ValueError("a symbolic dim has no symbol")
+    return dim
+
+
+def _read_plain(plain: Any, depth: int) -> Dim:
+    total: Dim = 0
+    for monomial, coefficient in _listed(plain, depth):
+        if type(coefficient) is not int:
+            raise ValueError("a coefficient of a symbolic dim is not an integer")
+        term: Dim = coefficient
+        for name, *arguments in _listed(monomial, depth):
+            if name == SYMBOL:
+                factor: Dim = _checked_symbol(*arguments)
+            else:
+                items = _listed(arguments, depth)
+                factor = _checked_call(name, [_read_plain(item, depth + 1) for item in items])
+            term = _checked(term * factor)
+        total = _checked(total + term)
+    return total
+
+
+def _listed(plain: Any, depth: int) -> Iterable[Any]:
+    if not isinstance(plain, list | tuple) or max(len(plain), depth) > MAX_WEIGHT:
+        raise ValueError("a symbolic dim is malformed or too large")
+    return plain
+
+
+def _checked(dim: Dim) -> Dim:
+    if not is_tractable(dim):
+        raise ValueError("a symbolic dim is too large")
+    return dim
+
+
+def _checked_symbol(number: object) -> Expr:
+    if type(number) is not int or not 0 <= number < 1 << 63:
+        raise ValueError(f"{number!r} is not the number of a symbol")
+    return symbol(number)
+
+
+def _checked_call(name: str, arguments: list[Dim]) -> Dim:
+    most = MAX_WEIGHT if name in (MINIMUM, MAXIMUM, BROADCAST) else 2
+    if name not in _FUNCTIONS or not 2 <= len(arguments) <= most:
+        raise ValueError(f"there is no function {name!r} of {len(arguments)} dims")
+    return _FUNCTIONS[name](*arguments)
+
+
+def format_dim(dim: Dim) -> str:
+    """Such as `s0*s1+2` or `floordiv(s2+1,2)`, with no spaces."""
+    text = ""
+    for monomial, coefficient in _terms(dim):
+        factors = [_format_atom(atom) for atom in monomial]
+        if abs(coefficient) != 1 or not factors:
+            factors.insert(0, str(abs(coefficient)))
+        text += ("-" if coefficient < 0 else "+") + "*".join(factors)
+    return text.removeprefix("+") or "0"
+
+
+def _format_atom(atom: Atom) -> str:
+    name, *arguments = atom
+    if name == SYMBOL:
+        return f"s{arguments[0]}"
+    return f"{name}({','.join(format_dim(_dim(argument)) for argument in arguments)})"
+
+
+def parse_dim(text: str) -> Dim:
+    """The inverse of `format_dim`. Anything else is a `ValueError`."""
+    tokens = ["", *reversed(re.findall(r"(?s)s?[0-9]+|[a-z]+\(|.", text))]
+    try:
+        dim = _parse_sum(tokens, 0)
+        if tokens != [""]:
+            raise ValueError(f"unexpected {tokens[-1]!r}")
+    except ValueError as error:
+        raise ValueError(f"cannot read the dim {text!r}: {error}") from None
+    return dim
+
+
+def _parse_sum(tokens: list[str], depth: int) -> Dim:
+    total: Dim = 0
+    sign = tokens.pop() if tokens[-1] == "-" else "+"
+    while True:
+        term = _parse_factor(tokens, depth) * (-1 if sign == "-" else 1)
+        while tokens[-1] == "*":
+            tokens.pop()
+            term = _checked(term * _parse_factor(tokens, depth))
+        total = _checked(total + term)
+        if tokens[-1] not in ("+", "-"):
+            return total
+        sign = tokens.pop()
+
+
+def _parse_factor(tokens: list[str], depth: int) -> Dim:
+    token = tokens.pop()
+    if re.fullmatch("s?[0-9]+", token):
+        return _checked_symbol(int(token[1:])) if token[0] == "s" else int(token)
+    if not token.endswith("(") or depth > MAX_WEIGHT:
+        raise ValueError(f"unexpected {token!r}" if token else "it ends too soon")
+    arguments = [_parse_sum(tokens, depth + 1)]
+    while (separator := tokens.pop()) == ",":
+        arguments.append(_parse_sum(tokens, depth + 1))
+    if separator != ")":
+        raise ValueError("a bracket is not closed")
+    return _checked_call(token[:-1], arguments)
