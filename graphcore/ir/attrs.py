@@ -7,7 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from graphpool.graphcore.interning import intern
+
+_SCALARS = frozenset({bool, int, float, str, bytes})
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +41,8 @@ class Attrs(Mapping[str, Any]):
     """Attributes, sorted by name. Interned, so `1`, `1.0` and `True`, or `0.0` and `-0.0`, differ.
 
     A value is a bool, int, float, str, bytes, `DType`, `Tensor`, `Weight`, `TensorDesc`, `Fact`,
-    `Attrs`, `Withheld` or `EmptyList`, or a tuple of values. Lists become tuples.
+    `Attrs`, `Withheld` or `EmptyList`, or a tuple of values. Lists become tuples, and numpy
+    scalars and members of integer enums become plain numbers.
     """
 
     __slots__ = ("__weakref__", "_items")
@@ -83,7 +88,13 @@ class Attrs(Mapping[str, Any]):
 
 
 def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    if isinstance(value, np.generic):
+        return value.item()
+    return int(value) if isinstance(value, int) else value
 
 
 def _strict_key(value: Any) -> tuple[type, object]:

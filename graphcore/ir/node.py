@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from graphpool.graphcore.ir.graph import Graph
 
 NO_ORIGIN = -1
+EVENT_LIMIT = 1 << 32
 
 
 class Node:
@@ -288,7 +289,7 @@ class Node:
         self.recv_events += (self._checked_event(event),)
 
     def _checked_event(self, event: int) -> int:
-        if not 0 <= event < 1 << 32:
+        if not 0 <= event < EVENT_LIMIT:
             raise GraphError(f"{self}: event id {event} is not an unsigned 32-bit number")
         return event
 
