@@ -32,10 +32,16 @@ class OutAnchor:
         return f"<output {self.index} of {self.node}>"
 
     def replace_uses(self, replacement: OutAnchor) -> None:
-        """Move every consumer to `replacement`, after the consumers that it already has."""
-        if replacement is self:
+        """Move every consumer to `replacement`, after the consumers that it already has.
+
+        Where the graph declares this value as an output, it declares `replacement` instead.
+        """
+        graph = self.node.graph
+        if replacement is self or not (self.peers or self in graph.outputs):
             return
         _require_same_graph(replacement.node, self.node)
+        if graph.outputs:
+            graph.outputs = [replacement if value is self else value for value in graph.outputs]
         for consumer in self.peers:
             consumer.peer = replacement
         replacement.peers.update(self.peers)
@@ -133,3 +139,5 @@ def unlink(source: Source, target: Target) -> None:
 def _require_same_graph(producer: Node, consumer: Node) -> None:
     if producer.graph is not consumer.graph:
         raise GraphError(f"cannot link {producer} to {consumer}: an edge stays within one graph")
+    if producer.erased or consumer.erased:
+        raise GraphError(f"cannot link {producer} to {consumer}: one of them has been removed")

@@ -130,10 +130,11 @@ class OpDesc(metaclass=Interned):
         return replace(self, inputs=(*self.inputs, Port(name, desc)))
 
     def with_optional_input(self, name: str) -> OpDesc:
-        """Append an input that holds its index while it is unset."""
-        if self.input_index(name) is not None:
-            raise GraphError(f"{self.type} already has an input named {name!r}")
-        return replace(self, inputs=(*self.inputs, Port(name, UNSET_TENSOR, optional=True)))
+        """Append an input that holds its index while it is unset, or unset the one so named."""
+        index = self.input_index(name)
+        index = len(self.inputs) if index is None else index
+        port = Port(name, UNSET_TENSOR, optional=True)
+        return replace(self, inputs=(*self.inputs[:index], port, *self.inputs[index + 1 :]))
 
     def with_dynamic_input(self, name: str, count: int) -> OpDesc:
         """Append the inputs `name0` to `name<count-1>`."""

@@ -11,8 +11,8 @@ Peer = TypeVar("Peer")
 
 
 def flatten(root: Graph) -> FlatModel:
-    """The columnar form of a root graph and its subgraphs."""
-    graphs = [root, *root.subgraphs]
+    """The columnar form of a graph and of those nested in it."""
+    graphs = root.with_subgraphs()
     graph_numbers = {graph: number for number, graph in enumerate(graphs)}
     return FlatModel([_flatten_graph(graph, graph_numbers) for graph in graphs])
 

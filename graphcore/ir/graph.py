@@ -124,13 +124,18 @@ class Graph:
         """Put `nodes` last or `before` a node, with their edges and subgraphs.
 
         They may come from another graph of the same root. The caller then relinks whatever edges
-        would cross between the two.
+        would cross between the two, and settles the inputs and outputs that the other declares.
         """
         moved = list(nodes)
         if before is not None:
             self._require_own(before)
+        enclosing = []
+        root = self
+        while root.parent_node is not None:
+            enclosing.append(root.parent_node)
+            root = root.parent_node.graph
         for node in moved:
-            if node.erased or node is before or node.graph.root is not self.root:
+            if node.erased or node is before or node in enclosing or node.graph.root is not root:
                 raise GraphError(f"cannot move {node} into {self}")
         for node in moved:
             node.graph._detach(node)
@@ -196,6 +201,10 @@ class Graph:
     def subgraphs(self) -> list[Graph]:
         """Every subgraph of the root, in the order of registration."""
         return list(self.root._registry.values())
+
+    def with_subgraphs(self) -> list[Graph]:
+        """This graph, then those nested in it: for a root, in the order of registration."""
+        return [self, *self._registry.values()] if self.parent_node is None else self.all_graphs()
 
     def find_subgraph(self, name: str) -> Graph | None:
         return self.root._registry.get(name)
