@@ -1,0 +1,237 @@
+"""What a compile asks of the VarManager, and what it is granted."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+from pydantic import NonNegativeInt, model_validator
+
+from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.ir.dtypes import DType
+from graphpool.graphcore.ir.layouts import Format
+from graphpool.proto.envelope import Envelope, Record
+
+Kind: TypeAlias = Literal["variable", "constant", "file_constant", "placeholder"]
+Memory: TypeAlias = Literal["hbm", "rdma"]
+
+Opened: TypeAlias = str
+"""Names one life of a session, from its first use to its closing."""
+
+ADDRESS_LIMIT = 2**53
+"""Sizes and addresses stay below this, so that readers of a plan may hold them as doubles."""
+
+_ND = int(Format.ND)
+_LONGEST_TTL = 100 * 365 * 24 * 3600
+
+
+class SessionOptions(Record):
+    """Where a compile's variables live. With no `session`, nothing is stored."""
+
+    session: str | None = None
+    space: str | None = None
+    share_from: str | None = None
+    rank: int | None = None
+    graph: str = ""
+    """The graph's name in its session, which is also its id."""
+    replace: bool = False
+    ttl: float | None = None
+    """Seconds of idleness after which the session is closed."""
+    base: int | None = None
+    limit: int | None = None
+    rdma_base: int | None = None
+    rdma_limit: int | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        shared = {"--space": self.space, "--share-from": self.share_from}
+        for option, name in {"--session": self.session, **shared}.items():
+            if name == "":
+                raise InputError(f"{option} needs a name that is not empty")
+            if name and self.session is None:
+                raise InputError(f"{option} needs --session: a private session is not stored")
+        if self.session and self.share_from == self.session:
+            raise InputError(f"session {self.session!r} cannot share from itself")
+        if self.ttl is not None and not 0 < self.ttl <= _LONGEST_TTL:
+            raise InputError("--session-ttl must be more than 0 and at most 100 years")
+        for field in ("rank", "base", "limit", "rdma_base", "rdma_limit"):
+            number = getattr(self, field)
+            if number is not None and not 0 <= number < ADDRESS_LIMIT:
+                raise InputError(f"the {field} must be at least 0 and below 2^53, not {number}")
+        return self
+
+
+class VarDesc(NamedTuple):
+    """What the VarManager keeps of a tensor desc."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    size: int
+    format: int = _ND
+    origin_shape: tuple[int, ...] | None = None
+    origin_dtype: DType = DType.UNDEFINED
+    origin_format: int = _ND
+
+
+class Request(NamedTuple):
+    """One static-memory node or initializer."""
+
+    name: str
+    """The manager name. With the format and the dtype, it is the key of an entry."""
+    dtype: DType
+    shape: tuple[int, ...]
+    size: int
+    """The padded size."""
+    format: int = _ND
+    origin_shape: tuple[int, ...] | None = None
+    origin_dtype: DType = DType.UNDEFINED
+    origin_format: int = _ND
+    kind: Kind = "variable"
+    memory: Memory = "hbm"
+    label: str = ""
+    """Its name in the plan, if that is not `name`."""
+    digest: str = ""
+    """Of a constant's bytes. Leave it empty when there are none: such a constant has no twin."""
+    location: str = ""
+    """The file of a file constant, and `offset` its place there."""
+    offset: int = 0
+    source: str = ""
+    """The manager name of the variable that this variable is a converted copy of."""
+
+    @property
+    def desc(self) -> VarDesc:
+        return VarDesc(*self[1:8])
+
+
+class BroadcastRecord(NamedTuple):
+    """A variable that feeds input `idx` of a broadcast. The offsets are the broadcast's buffer."""
+
+    var_name: str
+    broadcast_name: str
+    idx: int
+    input_offset: int
+    input_size: int
+    output_offset: int
+    output_size: int
+
+
+class TransStep(NamedTuple):
+    """One conversion on the road from the user's layout of a variable to the stored one."""
+
+    op_type: str
+    input: VarDesc
+    output: VarDesc
+
+
+class Form(NamedTuple):
+    """What many requests have in common."""
+
+    desc: VarDesc
+    kind: Kind
+    memory: Memory
+
+
+class Requests(Envelope):
+    """All that one compile asks for. The first four columns have one item per request."""
+
+    KIND = "requests"
+    COMPRESS = True
+
+    names: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    digests: tuple[str, ...] = ()
+    form_indexes: tuple[NonNegativeInt, ...] = ()
+    forms: tuple[Form, ...] = ()
+    files: tuple[tuple[NonNegativeInt, str, int], ...] = ()
+    """(request index, location, offset)"""
+    sources: tuple[tuple[NonNegativeInt, str], ...] = ()
+    """(request index, source)"""
+    broadcasts: tuple[BroadcastRecord, ...] = ()
+    aliases: tuple[tuple[str, str], ...] = ()
+    roads: tuple[tuple[str, tuple[TransStep, ...]], ...] = ()
+    changed: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        variables: Iterable[Request],
+        broadcasts: Iterable[BroadcastRecord] = (),
+        *,
+        aliases: Iterable[tuple[str, str]] = (),
+        roads: Iterable[tuple[str, Iterable[TransStep]]] = (),
+        changed: Iterable[str] = (),
+    ) -> Self:
+        """`variables` and `broadcasts` are in all-nodes order.
+
+        `aliases` pairs a name with the name it stands for, `roads` a name with its trans road, and
+        `changed` has the names whose layout this graph changed.
+        """
+        rows = list(variables)
+        forms: dict[tuple[Any, ...], int] = {}
+        form_indexes = [forms.setdefault(row[1:10], len(forms)) for row in rows]
+        return cls(
+            names=tuple([row.name for row in rows]),
+            labels=tuple([row.label for row in rows]),
+            digests=tuple([row.digest for row in rows]),
+            form_indexes=tuple(form_indexes),
+            forms=tuple([Form(VarDesc(*form[:7]), *form[7:]) for form in forms]),
+            files=tuple([(i, r.location, r.offset) for i, r in enumerate(rows) if r.location]),
+            sources=tuple([(i, row.source) for i, row in enumerate(rows) if row.source]),
+            broadcasts=tuple(broadcasts),
+            aliases=tuple(aliases),
+            roads=tuple([(name, tuple(steps)) for name, steps in roads]),
+            changed=tuple(changed),
+        )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        count = len(self.names)
+        if {len(self.labels), len(self.digests), len(self.form_indexes)} != {count}:
+            raise ValueError("the columns differ in length")
+        if max(self.form_indexes, default=-1) >= len(self.forms):
+            raise ValueError("a request has no form")
+        if any(row[0] >= count for row in (*self.files, *self.sources)):
+            raise ValueError("a file or a source belongs to no request")
+        if any(form.desc.size < 0 for form in self.forms):
+            raise ValueError("a size is negative")
+        return self
+
+
+class Grant(Envelope):
+    """The address and the memory type of each request, in order."""
+
+    KIND = "grant"
+
+    session: str | None
+    space: str | None
+    """None when the space is private."""
+    base: int
+    addresses: tuple[int, ...]
+    memories: tuple[Memory, ...]
+
+
+def plan_records(requests: Requests, grant: Grant) -> dict[str, list[dict[str, Any]]]:
+    """The `variables` and the `broadcasts` of a plan."""
+    forms = [
+        ("variable" if kind == "variable" else "constant", desc.dtype.value, desc.shape, desc.size)
+        for desc, kind, _ in requests.forms
+    ]
+    columns = zip(
+        requests.names,
+        requests.labels,
+        map(forms.__getitem__, requests.form_indexes),
+        grant.memories,
+        grant.addresses,
+        strict=True,
+    )
+    variables = [
+        {
+            "name": label or name,
+            "kind": kind,
+            "dtype": dtype,
+            "shape": list(shape),
+            "memory": memory,
+            "address": address,
+            "size": size,
+        }
+        for name, label, (kind, dtype, shape, size), memory, address in columns
+    ]
+    return {"variables": variables, "broadcasts": [row._asdict() for row in requests.broadcasts]}
