@@ -132,6 +132,8 @@ def join(left: Fact, right: Fact) -> Fact:
         return UNKNOWN
     if left.container != "tensor":
         element = left.element and right.element and join(left.element, right.element)
+        if () in (left.items, right.items):  # Anything holds of the items of an empty sequence.
+            element = right.element if left.items == () else left.element
         items = None
         if left.items is not None and right.items is not None:
             same_length = len(left.items) == len(right.items)

@@ -1,0 +1,27 @@
+"""The shape rules of ONNX ops, one module per family. Importing a module registers its rules."""
+
+from graphpool.graphcore.shapes.rules import (
+    containers,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    reductions,
+    reshaping,
+    slicing,
+    spatial,
+)
+from graphpool.graphcore.shapes.rules.registry import RULES
+
+__all__ = [
+    "RULES",
+    "containers",
+    "creation",
+    "elementwise",
+    "indexing",
+    "layers",
+    "reductions",
+    "reshaping",
+    "slicing",
+    "spatial",
+]

@@ -1,0 +1,194 @@
+"""Ops that rearrange or repeat a tensor's elements.
+
+Reshape reads a 0 in its target as "copy the input's dim", so a symbolic target dim is the output
+dim only if being 0 changes nothing, or makes the run fail. That is checked one symbol at a time:
+it is assumed that two different dynamic dims are not both zero in one Reshape.
+"""
+
+import numpy as np
+
+from graphpool.graphcore.shapes.dims import (
+    Dim,
+    exact_div,
+    floor_div,
+    if_zero,
+    is_nonnegative,
+    substitute,
+    symbol,
+    symbols_of,
+)
+from graphpool.graphcore.shapes.facts import Shape
+from graphpool.graphcore.shapes.rules import values
+from graphpool.graphcore.shapes.rules.call import (
+    Call,
+    Dims,
+    axes_in,
+    broadcast_shapes,
+    is_small,
+    known,
+    product,
+    require,
+)
+from graphpool.graphcore.shapes.rules.registry import Answer, rule
+
+
+def _viewed(call: Call, shape: Shape) -> Answer:
+    """The elements of input 0 under another shape."""
+    array = call.array(0)
+    numbers = [dim for dim in shape if isinstance(dim, int)]
+    return array.reshape(numbers) if array is not None and is_small(shape) else shape
+
+
+@rule("Reshape")
+def reshape(call: Call) -> Answer:
+    target = call.vector(1)
+    require(target.count(-1) <= 1)
+    require(not any(isinstance(dim, int) and dim < -1 for dim in target))
+    source = None if call.fact(0).shape is None else call.shape(0)
+    allow_zero = call.attr("allowzero", int, 0)
+    dims: list[Dim | None] = []
+    for axis, dim in enumerate(target):
+        if dim is None or not (is_nonnegative(dim) or dim in (source or ())):
+            dims.append(None)
+        elif allow_zero or is_nonnegative(dim - 1):
+            dims.append(dim)
+        elif source is None:
+            dims.append(None)
+        elif axis >= len(source) or _zero_is_harmless(source, target, axis):
+            dims.append(dim)
+        else:
+            dims.append(if_zero(dim, source[axis]))
+    if source is not None and dims.count(None) == 1:
+        others = [dim for dim in dims if dim is not None]
+        # A -1 beside a 0 is an error, unless the 0 is allowed.
+        if (-1 in target and not allow_zero) or all(is_nonnegative(dim - 1) for dim in others):
+            dims[dims.index(None)] = _quotient(source, others)
+        elif -1 in target:
+            dims[dims.index(None)] = _quotient_beside_zero(source, others)
+    return _viewed(call, tuple(dims))
+
+
+def _quotient(source: Dims, others: list[Dim]) -> Dim:
+    above, below = list(source), []
+    for dim in others:  # Cancelling first keeps the products small.
+        if dim in above:
+            above.remove(dim)
+        else:
+            below.append(dim)
+    require(0 not in others)
+    return floor_div(product(above), product(below))
+
+
+def _quotient_beside_zero(source: Dims, others: list[Dim]) -> Dim | None:
+    """With `allowzero`, onnxruntime resolves a -1 from the dims that are not 0 on either side."""
+    above = list(source)
+    for dim in others:
+        if not is_nonnegative(dim - 1):
+            if dim not in above:
+                return None
+            above.remove(dim)
+    if not all(is_nonnegative(dim - 1) for dim in above):
+        return None
+    return _quotient(tuple(above), [dim for dim in others if is_nonnegative(dim - 1)])
+
+
+def _zero_is_harmless(source: Dims, target: Shape, axis: int) -> bool:
+    """Whether every run in which `target[axis]` is 0 copies a 0 there, or fails."""
+    dim = known(target[axis])
+    if exact_div(source[axis], dim) is not None:
+        return True
+    numbers = {number for item in (*source, *target) if item for number in symbols_of(item)}
+    positive: dict[int, Dim] = {number: symbol(number) + 1 for number in numbers}
+    if not is_nonnegative(substitute(dim, positive) - 1):
+        return False
+    for number in symbols_of(dim):
+        case = positive | {number: 0}
+        before = tuple(substitute(item, case) for item in source)
+        after = tuple(item and substitute(item, case) for item in target)
+        is_positive = is_nonnegative(known(after[axis]) - 1)
+        if not (is_positive or before[axis] == 0 or _fails(before, after)):
+            return False
+    return True
+
+
+def _fails(source: Dims, target: Shape) -> bool:
+    """Whether Reshape surely refuses `target`."""
+    if 0 in target[len(source) :]:
+        return True
+    resolved = [source[axis] if dim == 0 else dim for axis, dim in enumerate(target)]
+    if -1 in resolved:
+        return 0 in resolved
+    is_filled = all(dim is not None and is_nonnegative(dim - 1) for dim in resolved)
+    return is_filled and 0 in source
+
+
+@rule("Flatten")
+def flatten(call: Call) -> Answer:
+    axis = call.attr("axis", int, 1)
+    if call.fact(0).shape is None:
+        return (1 if axis == 0 else None, None)
+    shape = call.shape(0)
+    require(abs(axis) <= len(shape))
+    return _viewed(call, (product(shape[:axis]), product(shape[axis:])))
+
+
+@rule("Squeeze")
+def squeeze(call: Call) -> Answer:
+    shape = call.shape(0)
+    axes = call.numbers(1, "axes") if call.gives(1, "axes") else ()
+    if not axes:
+        axes = tuple(axis for axis, dim in enumerate(shape) if known(values.is_equal(dim, 1)))
+    dropped = axes_in(axes, len(shape))
+    require(all(values.is_equal(shape[axis], 1) != 0 for axis in dropped))
+    return _viewed(call, tuple(dim for axis, dim in enumerate(shape) if axis not in dropped))
+
+
+@rule("Unsqueeze")
+def unsqueeze(call: Call) -> Answer:
+    shape, axes = list(call.shape(0)), call.numbers(1, "axes")
+    for axis in sorted(axes_in(axes, len(shape) + len(axes))):
+        shape.insert(axis, 1)
+    return _viewed(call, tuple(shape))
+
+
+@rule("Transpose")
+def transpose(call: Call) -> Answer:
+    order = call.ints("perm", ())
+    shape = call.shape(0, len(order) or None)
+    axes = axes_in(order or range(len(shape))[::-1], len(shape))
+    array = call.array(0)
+    return tuple(shape[axis] for axis in axes) if array is None else array.transpose(axes)
+
+
+@rule("Expand")
+def expand(call: Call) -> Answer:
+    shape = broadcast_shapes(call.shape(0), call.sizes(call.vector(1)))
+    array = call.array(0)
+    if array is None or not is_small(shape):
+        return shape
+    return np.broadcast_to(array, [dim for dim in shape if isinstance(dim, int)])
+
+
+@rule("Tile")
+def tile(call: Call) -> Answer:
+    repeats = call.sizes(call.vector(1))
+    pairs = zip(call.shape(0, len(repeats)), repeats, strict=True)
+    shape = tuple(dim * count for dim, count in pairs)
+    array = call.array(0)
+    if array is None or not is_small(shape) or not is_small(repeats):
+        return shape
+    return np.tile(array, call.numbers(1))
+
+
+@rule("DepthToSpace")
+def depth_to_space(call: Call) -> Answer:
+    batch, channels, height, width = call.shape(0, 4)
+    block = call.attr("blocksize", int)
+    return batch, floor_div(channels, block * block), height * block, width * block
+
+
+@rule("SpaceToDepth")
+def space_to_depth(call: Call) -> Answer:
+    batch, channels, height, width = call.shape(0, 4)
+    block = call.attr("blocksize", int)
+    return batch, channels * block * block, floor_div(height, block), floor_div(width, block)
