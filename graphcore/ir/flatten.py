@@ -1,13 +1,12 @@
 """Converting between the object form of a model and its columnar form."""
 
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Any
 
+from graphpool.graphcore.ir.anchors import Source
 from graphpool.graphcore.ir.flat import NO_MARKS, NONE, FlatGraph, FlatModel, Marks
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
-
-Peer = TypeVar("Peer")
 
 
 def flatten(root: Graph) -> FlatModel:
@@ -90,7 +89,10 @@ def mount_all(
 
 
 def _fill_graph(graph: Graph, flat: FlatGraph) -> list[Node]:
-    nodes = [graph.add(desc, name=name) for desc, name in zip(flat.descs, flat.names, strict=True)]
+    nodes = [Node(graph, desc, name) for desc, name in zip(flat.descs, flat.names, strict=True)]
+    # Columns that are well formed need none of the checks of `Graph.add` and `set_peer`.
+    for node in nodes:
+        graph._attach(node, None)
     values = [value for node in nodes for value in node.outputs]
     for value, name in zip(values, flat.value_names, strict=True):
         value.name = name
@@ -98,17 +100,17 @@ def _fill_graph(graph: Graph, flat: FlatGraph) -> list[Node]:
         node.origin = origin
         for anchor, operand in zip(node.inputs, operands, strict=True):
             if operand != NONE:
-                anchor.set_peer(values[operand])
+                value = anchor.peer = values[operand]
+                value.peers[anchor] = None
     for number, predecessors in sorted(flat.controls.items()):
         for predecessor in predecessors:
             nodes[number].add_control_input(nodes[predecessor])
     for number, marks in flat.marks.items():
         apply_marks(nodes[number], marks)
     for number, order in flat.consumer_orders.items():
-        values[number].peers = _reordered(values[number].peers, order)
+        reorder_peers(values[number], order)
     for number, order in flat.successor_orders.items():
-        control = nodes[number].out_control
-        control.peers = _reordered(control.peers, order)
+        reorder_peers(nodes[number].out_control, order)
     graph.inputs = dict.fromkeys(nodes[number] for number in flat.inputs)
     graph.outputs = [values[number] for number in flat.outputs]
     return nodes
@@ -118,6 +120,7 @@ def apply_marks(node: Node, marks: Marks) -> None:
     node.id, node.is_host, node.pinned, node.send_events, node.recv_events = marks
 
 
-def _reordered(peers: Iterable[Peer], order: tuple[int, ...]) -> dict[Peer, None]:
-    stored = list(peers)
-    return dict.fromkeys(stored[rank] for rank in order)
+def reorder_peers(source: Source, order: tuple[int, ...]) -> None:
+    """Give an anchor its link order, as positions among the peers that it has now."""
+    stored: list[Any] = list(source.peers)
+    source.peers = dict.fromkeys(stored[rank] for rank in order)
