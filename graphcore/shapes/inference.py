@@ -159,11 +159,17 @@ def _body_runner(node: Node, inference: Inference) -> RunBody:
 
 
 def _captured(data: Node) -> Fact | None:
-    """The fact of the parent's input that a `Data` node stands for."""
-    parent, index = data.graph.parent_node, data.attrs.get(PARENT_INDEX)
-    if parent is None or not isinstance(index, int):
+    parent = data.graph.parent_node
+    index = None if parent is None else captured_input(parent.desc, data.desc)
+    operand = None if parent is None or index is None else parent.operand(index)
+    return None if operand is None else operand.fact
+
+
+def captured_input(parent: OpDesc, data: OpDesc) -> int | None:
+    """The input of the parent that a `Data` op in one of its bodies always has the value of."""
+    index = data.attrs.get(PARENT_INDEX)
+    if not isinstance(index, int):
         return None
     # The body of a GE While sees its parent's inputs on the first trip only.
-    runs_once = parent.desc.traits.control in ("if", "case", "call")
-    operand = parent.operand(index) if runs_once or index >= own_input_count(parent.desc) else None
-    return None if operand is None else operand.fact
+    runs_once = parent.traits.control in ("if", "case", "call")
+    return index if runs_once or index >= own_input_count(parent) else None
