@@ -173,10 +173,9 @@ def clip(
     if desc.version < 11:
         require(low is None and high is None)
         limit = float(np.finfo(np.float32).max)
-        low, high = (
-            Operand(dtype, (), np.array(number(desc, name, default), dtype.value), x.literal)
-            for name, default in (("min", -limit), ("max", limit))
-        )
+        ends = number(desc, "min", -limit), number(desc, "max", limit)
+        require(ends[0] <= ends[1])
+        low, high = (Operand(dtype, (), np.array(end, dtype.value), x.literal) for end in ends)
     elif low is None or high is None:
         x.avoid(np.isinf)  # A missing bound is either none or the largest finite number.
     for bound in filter(None, (low, high)):
@@ -194,4 +193,6 @@ def clip(
 def where(desc: OpDesc, condition: Operand, chosen: Operand, other: Operand) -> Compute:
     require(condition.dtype is DType.BOOL and chosen.dtype is other.dtype)
     broadcast_shape(condition, chosen, other)
+    chosen.avoid(negative_zero)  # Onnxruntime drops its sign under some broadcasts.
+    other.avoid(negative_zero)
     return lambda: np.where(condition.values, chosen.values, other.values)

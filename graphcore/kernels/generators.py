@@ -65,7 +65,7 @@ def arange(desc: OpDesc, start: Operand, limit: Operand, delta: Operand) -> Comp
         """Add step after step, as ONNX's definition and onnxruntime do."""
         terms = np.full(count, step)
         terms[:1] = first
-        return np.add.accumulate(terms)
+        return np.cumsum(terms)
 
     return accumulate
 

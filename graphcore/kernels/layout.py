@@ -2,6 +2,7 @@
 
 import math
 from itertools import accumulate
+from typing import Literal, cast, get_args
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from graphpool.graphcore.ir.descs import OpDesc
 from graphpool.graphcore.ir.dtypes import NUMPY_DTYPES
 from graphpool.graphcore.ir.tensors import Array
 from graphpool.graphcore.kernels.operands import (
+    MAX_KERNEL_RANK,
     Operand,
     axes_in,
     axis_in,
@@ -21,6 +23,8 @@ from graphpool.graphcore.kernels.operands import (
 )
 from graphpool.graphcore.kernels.registry import Compute, kernel
 from graphpool.graphcore.limits import MAX_RANK
+
+_CopyingMode = Literal["edge", "reflect", "wrap"]
 
 
 def _reshaped(x: Operand, shape: list[int]) -> Compute:
@@ -130,6 +134,7 @@ def take_slice(
 
 @kernel("Expand")
 def expand(desc: OpDesc, x: Operand, target: Operand) -> Compute:
+    require(target.size <= MAX_KERNEL_RANK)
     shape = np.broadcast_shapes(x.shape, tuple(target.integers()))
     return lambda: np.broadcast_to(x.values, shape)
 
@@ -154,8 +159,10 @@ def pad(
     chosen = axes_in(range(x.rank) if axes is None else axes.integers(), x.rank)
     mode = text(desc, "mode", "constant")
     require(x.rank and len(amounts) == 2 * len(chosen) and (value is None or value.size == 1))
-    require(mode in ("constant", "edge", "reflect", "wrap"))
-    require(mode == "constant" or (x.size and min(amounts, default=0) >= 0))
+    require(
+        mode == "constant"
+        or (mode in get_args(_CopyingMode) and x.size and min(amounts, default=0) >= 0)
+    )
     window, widths = [slice(None)] * x.rank, [(0, 0)] * x.rank
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
         start, end = max(-before, 0), x.shape[axis] - max(-after, 0)
@@ -166,9 +173,12 @@ def pad(
     default = np.array(number(desc, "value", 0), dtype.value)
 
     def compute() -> Array:
-        fill = default if value is None else value.values.reshape(())
-        options = {"constant_values": fill} if mode == "constant" else {}
-        return np.pad(x.values[tuple(window)], widths, mode, **options)  # type: ignore[call-overload,no-any-return]
+        kept = x.values[tuple(window)]
+        if mode != "constant":
+            return np.pad(kept, widths, cast(_CopyingMode, mode))
+        return np.pad(
+            kept, widths, constant_values=default if value is None else value.values.flat[0]
+        )
 
     return compute
 

@@ -15,6 +15,8 @@ from graphpool.graphcore.ir.tensors import Array, Tensor, Weight
 NUMBERS = INTEGERS | FLOATS
 REALS = NUMBERS | {DType.BOOL}
 INDICES = frozenset({DType.INT32, DType.INT64})
+MAX_KERNEL_RANK = 32
+"""Numpy broadcasts no more dims than this."""
 
 
 class DeclinedError(ValueError):
@@ -38,7 +40,7 @@ class Operand:
 
     @classmethod
     def of(cls, constant: Tensor | Weight) -> Operand:
-        require(constant.dtype in NUMPY_DTYPES)
+        require(constant.dtype in NUMPY_DTYPES and len(constant.shape) <= MAX_KERNEL_RANK)
         if isinstance(constant, Weight):
             return cls(constant.dtype, constant.shape)
         return cls(constant.dtype, constant.shape, constant.array(), literal=True)
