@@ -188,7 +188,7 @@ class Requests(Envelope):
             raise ValueError("the columns differ in length")
         if max(self.form_indexes, default=-1) >= len(self.forms):
             raise ValueError("a request has no form")
-        if any(row[0] >= count for row in (*self.files, *self.sources)):
+        if any(row[0] >= count for rows in (self.files, self.sources) for row in rows):
             raise ValueError("a file or a source belongs to no request")
         if any(form.desc.size < 0 for form in self.forms):
             raise ValueError("a size is negative")

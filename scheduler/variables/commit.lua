@@ -1,0 +1,29 @@
+-- Commits one change of the VarManager if the rows it depends on are as it read them.
+-- Returns 1 if so, and otherwise 0 with nothing written. Rows are opaque here: no address or size
+-- ever becomes a Lua number.
+--
+-- KEYS: the turn, the root table, then the keys that the writes name.
+-- ARGV: the caller's token; '1' if the change must wait for another's turn;
+--       n, then n pairs of a root field and its value ('' if absent);
+--       then per write: the command, the index of its key, n, and n arguments.
+
+local turn = redis.call('GET', KEYS[1])
+local ours = turn == ARGV[1]
+local valid = ours or not turn or ARGV[2] ~= '1'
+
+local at = 4
+for _ = 1, tonumber(ARGV[3]) do
+  valid = valid and (redis.call('HGET', KEYS[2], ARGV[at]) or '') == ARGV[at + 1]
+  at = at + 2
+end
+
+while valid and at <= #ARGV do
+  local last = at + 2 + tonumber(ARGV[at + 2])
+  redis.call(ARGV[at], KEYS[tonumber(ARGV[at + 1])], unpack(ARGV, at + 3, last))
+  at = last + 1
+end
+
+if ours then
+  redis.call('DEL', KEYS[1])
+end
+return valid and 1 or 0

@@ -1,0 +1,270 @@
+"""The VarManager's operations. Each is atomic, and safe to repeat after a lost reply."""
+
+import time
+from collections.abc import Callable
+from heapq import nsmallest
+from typing import NamedTuple
+
+from graphpool.graphcore.errors import InputError, ReservationError
+from graphpool.proto.variables import Grant, Memory, Opened, Request, Requests, SessionOptions
+from graphpool.scheduler.variables.allocate import NoRoomError, Surroundings, allocate
+from graphpool.scheduler.variables.ledger import Ledger
+from graphpool.scheduler.variables.ranks import record_broadcasts
+from graphpool.scheduler.variables.records import Entry, Ranges, SessionHeader, SpaceHeader
+from graphpool.scheduler.variables.rows import Table
+from graphpool.scheduler.variables.session import Session
+from graphpool.scheduler.variables.space import Space, configured
+from graphpool.scheduler.variables.store import Change, Result, Snapshot, Store
+from graphpool.scheduler.variables.witness import Witness
+
+_HOLDERS_SHOWN = 5
+
+
+class SessionSummary(NamedTuple):
+    name: str
+    space: str | None
+    share_from: str | None
+    graphs: int
+    blocks: int
+    hbm_bytes: int
+    """The steps of the blocks that it holds, shared ones included."""
+    rdma_bytes: int
+    last_use: float
+    """Seconds since 1970."""
+    idle_seconds: float
+    ttl_seconds: float | None
+
+
+class VarManager:
+    def __init__(self, store: Store, witness: Witness | None = None) -> None:
+        self._store, self._witness = store, witness
+
+    def open(self, options: SessionOptions) -> Opened | None:
+        """Call when a compile starts, and pass the result to `reserve`. None if private."""
+        name = options.session
+        if name is None:
+            return None
+
+        def step(ledger: Ledger) -> tuple[Opened, str, str | None]:
+            session = ledger.find(name)
+            space = session.header.space if session else options.space
+            if self._witness:
+                self._witness.check(ledger.epoch, name, space)
+            return ledger.open(name, options), ledger.epoch, space
+
+        opened, epoch, space = self._run(step)
+        if self._witness:
+            self._witness.note(epoch, name, space)
+        return opened
+
+    def reserve(
+        self, options: SessionOptions, requests: Requests, *, opened: Opened | None = None
+    ) -> Grant:
+        """Grants all that one compile asks for, or raises and changes nothing."""
+        if options.session is None:
+            return reserve_private(options, requests)
+
+        def step(ledger: Ledger, session: Session) -> Grant:
+            record_broadcasts(session, options, requests.broadcasts)
+            grant = _grant(session, _allocate(ledger, session, requests, options.graph))
+            session.add_listing(requests, grant)
+            return grant
+
+        return self._in_session(options, opened, step)
+
+    def assign(self, options: SessionOptions, request: Request) -> tuple[int, Memory]:
+        """One request outside any compile. Its desc becomes current even if its key exists."""
+        requests = Requests.of([request])
+
+        def step(ledger: Ledger, session: Session) -> tuple[int, Memory]:
+            entries = _allocate(ledger, session, requests, options.graph, make_current=True)
+            session.add_listing(requests, _grant(session, entries))
+            return entries[0].address, entries[0].memory
+
+        return self._in_session(options, None, step)
+
+    def query(self, session: str, read: Callable[[Session], Result]) -> Result:
+        """What `read` finds in one state of the session. One that does not exist is empty.
+
+        For example `query("run-7", Session.variables)`. It does not count as a use.
+        """
+
+        def step(ledger: Ledger) -> Result:
+            if self._witness:
+                self._witness.check(ledger.epoch, session)
+            return read(ledger.find(session) or Session(session, SessionHeader(""), Table("")))
+
+        return self._run(step, write=False)
+
+    def update(self, options: SessionOptions, edit: Callable[[Session], Result]) -> Result:
+        """Keeps all that `edit` does to the session, or nothing. It may be called again."""
+        return self._in_session(options, None, lambda _, session: edit(session))
+
+    def sessions(self) -> list[SessionSummary]:
+        """In order of name."""
+        return self._run(_summaries, write=False)
+
+    def close(self, session: str) -> bool:
+        """Frees what the session alone holds and drops its records. False if there was none."""
+        closed = self._close(session, idle=0)
+        if self._witness:
+            self._witness.forget(lambda note: note.sighting.session == session)
+        return closed
+
+    def prune(self, idle: float) -> list[str]:
+        """Closes the sessions that have been idle for this many seconds, and names them."""
+        epoch, summaries = self._run(lambda ledger: (ledger.epoch, _summaries(ledger)), write=False)
+        closed = [s.name for s in summaries if s.idle_seconds >= idle and self._close(s.name, idle)]
+        if self._witness:
+            live, before = {s.name for s in summaries}.difference(closed), time.time() - idle
+            self._witness.forget(
+                lambda note: (
+                    note.time <= before
+                    and not (note.epoch == epoch and note.sighting.session in live)
+                )
+            )
+        return closed
+
+    def _close(self, name: str, idle: float) -> bool:
+        target: SessionHeader | None = None
+
+        def step(ledger: Ledger) -> bool:
+            nonlocal target
+            header = ledger.headers[name]
+            # After a lost reply, the name may already belong to a new session, which must stay.
+            if header is None or (target and header.life != target.life):
+                return bool(target and target.ranges)
+            if idle and (use := ledger.uses[name]) and ledger.now - use.time < idle * 1000:
+                return False
+            target = header
+            ledger.close(name)
+            return header.ranges is not None
+
+        return self._run(step)
+
+    def _in_session(
+        self,
+        options: SessionOptions,
+        opened: Opened | None,
+        work: Callable[[Ledger, Session], Result],
+    ) -> Result:
+        name = options.session
+        if name is None:
+            raise InputError("a private session is not stored: name the session to change")
+
+        def step(ledger: Ledger) -> tuple[Result, str, str | None]:
+            session = ledger.enter(name, options, opened)
+            if self._witness:
+                self._witness.check(ledger.epoch, name, session.header.space)
+            return work(ledger, session), ledger.epoch, session.header.space
+
+        result, epoch, space = self._run(step)
+        if self._witness:
+            self._witness.note(epoch, name, space)
+        return result
+
+    def _run(self, work: Callable[[Ledger], Result], *, write: bool = True) -> Result:
+        """Runs `work` on a state in which no session is past its time to live."""
+
+        def step(snapshot: Snapshot, change: Change) -> tuple[Result] | None:
+            if snapshot.overdue is not None:
+                return None
+            ledger = Ledger(snapshot, change)
+            result = work(ledger)
+            if write:
+                ledger.save()
+            return (result,)
+
+        while (outcome := self._store.run(step, write=write)) is None:
+            self._store.run(_expire, write=True)
+        return outcome[0]
+
+
+def reserve_private(options: SessionOptions, requests: Requests) -> Grant:
+    """For a compile that names no session. It touches no store."""
+    ranges = configured(Ranges(), options)
+    space = Space(SpaceHeader(ranges), Table(""))
+    session = Session(None, SessionHeader("", ranges), Table(""))
+    try:
+        around = Surroundings(lambda: space, lambda: None)
+        return _grant(session, allocate(session, around, requests, options.graph))
+    except NoRoomError as error:
+        largest = _largest_variables(session, requests, error.memory)
+        raise ReservationError(f"{error}. {largest}. Raise --limit") from None
+
+
+def _expire(snapshot: Snapshot, change: Change) -> None:
+    ledger = Ledger(snapshot, change)
+    ledger.expire()
+    ledger.save()
+
+
+def _allocate(
+    ledger: Ledger, session: Session, requests: Requests, graph: str, *, make_current: bool = False
+) -> list[Entry]:
+    header = session.header
+    around = Surroundings(lambda: ledger.space_of(header), lambda: ledger.donor_of(header))
+    try:
+        return allocate(session, around, requests, graph, make_current=make_current)
+    except NoRoomError as error:
+        where = f"session {session.name!r}" if header.space is None else f"space {header.space!r}"
+        holders = [
+            (f"session {name!r}", getattr(other.usage, error.memory))
+            for name, other in ledger.headers.everything().items()
+            if name == session.name or (header.space is not None and other.space == header.space)
+        ]
+        raise ReservationError(
+            f"{where}: {error}. The rest is held by: {_largest(holders)}. "
+            f"{_largest_variables(session, requests, error.memory)}. Close a session with "
+            "`graphpool session close`, or start a new space with a larger --limit"
+        ) from None
+
+
+def _grant(session: Session, entries: list[Entry]) -> Grant:
+    assert session.header.ranges is not None
+    return Grant(
+        session=session.name,
+        space=session.header.space,
+        base=session.header.ranges.base,
+        addresses=tuple([entry.address for entry in entries]),
+        memories=tuple([entry.memory for entry in entries]),
+    )
+
+
+def _summaries(ledger: Ledger) -> list[SessionSummary]:
+    uses = ledger.uses.everything()
+    return [
+        SessionSummary(
+            name,
+            header.space,
+            header.share_from[0] if header.share_from else None,
+            header.graphs,
+            header.usage.blocks,
+            header.usage.hbm,
+            header.usage.rdma,
+            uses[name].time / 1000,
+            max(ledger.now - uses[name].time, 0) / 1000,
+            header.ttl,
+        )
+        for name, header in sorted(ledger.headers.everything().items())
+        if header.ranges and name in uses
+    ]
+
+
+def _largest_variables(session: Session, requests: Requests, memory: Memory) -> str:
+    labels = dict(zip(requests.names, requests.labels, strict=True))
+    sizes = [
+        (repr(labels.get(name) or name), entry.desc.size)
+        for name, known in session.names.everything().items()
+        for entry in known.entries
+        if entry.memory == memory
+    ]
+    return f"The largest tensors: {_largest(sizes)}"
+
+
+def _largest(holders: list[tuple[str, int]]) -> str:
+    holders = [holder for holder in holders if holder[1]]
+    shown = nsmallest(_HOLDERS_SHOWN, holders, key=lambda holder: (-holder[1], holder[0]))
+    text = ", ".join(f"{name} ({size} bytes)" for name, size in shown) or "none"
+    more = len(holders) - len(shown)
+    return f"{text} and {more} more" if more else text

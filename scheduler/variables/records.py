@@ -1,0 +1,154 @@
+"""The stored rows. Each is a msgpack array of its fields: a change here needs a new version."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+from graphpool.graphcore.ir.dtypes import DType
+from graphpool.proto.variables import BroadcastRecord, Kind, Memory, TransStep, VarDesc
+
+FORMAT_VERSION = 1
+
+MEMORIES: tuple[Memory, Memory] = ("hbm", "rdma")
+
+TwinKey: TypeAlias = tuple[Memory, int, str]
+"""A constant's memory type, element width in bits and digest."""
+
+_DTYPES = {dtype.value: dtype for dtype in DType}
+
+
+class Ranges(NamedTuple):
+    """Where a space lies. A limit of None reaches as far as it can."""
+
+    base: int = 128 << 30
+    limit: int | None = None
+    rdma_base: int = 1 << 46
+    rdma_limit: int | None = None
+
+
+class FreeIndex(NamedTuple):
+    """The summary of one memory's free list, in offsets from its base."""
+
+    cursor: int = 0
+    """Everything from here up is free."""
+    held: int = 0
+    starts: tuple[int, ...] = ()
+    """Of each page's first hole, ascending."""
+    longest: tuple[int, ...] = ()
+    """The length of each page's longest hole."""
+
+
+class SpaceHeader(NamedTuple):
+    ranges: Ranges
+    table: str = ""
+    version: int = 0
+    sessions: int = 0
+    hbm: FreeIndex = FreeIndex()
+    rdma: FreeIndex = FreeIndex()
+
+    @classmethod
+    def build(cls, row: Any) -> SpaceHeader:
+        ranges, table, version, sessions, hbm, rdma = row
+        return cls(Ranges(*ranges), table, version, sessions, FreeIndex(*hbm), FreeIndex(*rdma))
+
+
+class Usage(NamedTuple):
+    """The blocks that a session holds, and the bytes of their steps."""
+
+    blocks: int = 0
+    hbm: int = 0
+    rdma: int = 0
+    hbm_placeholders: int = 0
+    rdma_placeholders: int = 0
+
+
+class SessionHeader(NamedTuple):
+    life: str
+    """Tells this session from any other that had or will have its name. It names its table."""
+    ranges: Ranges | None = None
+    """None until its first grant: so far, only compiles that are under way know of it."""
+    usage: Usage = Usage()
+    version: int = 0
+    space: str | None = None
+    share_from: tuple[str, str] | None = None
+    """That session's name and life."""
+    ttl: float | None = None
+    graphs: int = 0
+    listings: int = 0
+
+    @classmethod
+    def build(cls, row: Any) -> SessionHeader:
+        life, ranges, usage, *rest = row
+        return cls(life, ranges and Ranges(*ranges), Usage(*usage), *rest)
+
+
+class LastUse(NamedTuple):
+    """Apart from the header, so that using a session does not disturb others who read it."""
+
+    time: int
+    deadline: int | None
+
+
+class Block(NamedTuple):
+    """A range that a session holds."""
+
+    step: int
+    memory: Memory
+    placeholder: bool
+    twin_key: TwinKey | None
+
+
+class Entry(NamedTuple):
+    desc: VarDesc
+    address: int
+    memory: Memory
+    kind: Kind
+
+
+class Name(NamedTuple):
+    """All that a session knows of one name."""
+
+    current: VarDesc | None = None
+    entries: tuple[Entry, ...] = ()
+    """At most one for each format and dtype."""
+    allocated_by: str | None = None
+    changed_by: str | None = None
+    road: tuple[TransStep, ...] | None = None
+    alias_of: str | None = None
+
+    @classmethod
+    def build(cls, row: Any) -> Name:
+        current, entries, allocated_by, changed_by, road, alias_of = row
+        return cls(
+            current and _desc(current),
+            tuple([Entry(_desc(desc), *rest) for desc, *rest in entries]),
+            allocated_by,
+            changed_by,
+            road and tuple([TransStep(op, _desc(source), _desc(to)) for op, source, to in road]),
+            alias_of,
+        )
+
+    def entry(self, desc: VarDesc) -> Entry | None:
+        for entry in self.entries:
+            if entry.desc.dtype is desc.dtype and entry.desc.format == desc.format:
+                return entry
+        return None
+
+
+class GraphRecord(NamedTuple):
+    order: int
+    rank: int | None
+    """The rank that fixed the list."""
+    broadcasts: tuple[BroadcastRecord, ...]
+
+    @classmethod
+    def build(cls, row: Any) -> GraphRecord:
+        order, rank, broadcasts = row
+        return cls(order, rank, tuple([BroadcastRecord(*record) for record in broadcasts]))
+
+
+def _desc(row: Any) -> VarDesc:
+    dtype, shape, size, layout, origin_shape, origin_dtype, origin_layout = row
+    return VarDesc(
+        _DTYPES[dtype], shape, size, layout, origin_shape, _DTYPES[origin_dtype], origin_layout
+    )

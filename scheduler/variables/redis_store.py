@@ -1,0 +1,161 @@
+"""The VarManager's rows in Redis: a hash per table, read freely and committed by one script.
+
+The script refuses a change whose reads have gone stale, and the step then runs again. That alone
+keeps the state right. So that a long step is not overtaken for ever by short ones, a step that
+has lost twice takes its scope's *turn*, a short lease during which other writers wait.
+"""
+
+import random
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from importlib.resources import files
+from itertools import chain, count
+from typing import Any
+
+import redis
+
+from graphpool.graphcore.errors import PoolError
+from graphpool.scheduler.database import home_folder
+from graphpool.scheduler.pool.connection import Connection
+from graphpool.scheduler.variables.manager import VarManager
+from graphpool.scheduler.variables.store import ROOT, Change, Result, Snapshot
+from graphpool.scheduler.variables.witness import Witness
+
+_COMMIT = files(__package__).joinpath("commit.lua").read_bytes()
+_DEADLINES = "deadlines"
+
+# Lua cannot unpack 8,000 arguments. This is even, so that a field stays with its value.
+_WRITE_BATCH = 2000
+_READ_BATCH = 5000
+_FREE_ATTEMPTS = 2
+_TURN_SECONDS = 2.0
+_PATIENCE_SECONDS = 300.0
+_REPLICA_MILLISECONDS = 3000
+
+
+def pool_manager(connection: Connection, *, replicas: int = 0) -> VarManager:
+    """A pool's VarManager, which keeps evidence on this host against the pool losing its data."""
+    store = RedisStore(connection.client, connection.prefix, replicas=replicas)
+    return VarManager(store, Witness(home_folder(), connection.label))
+
+
+class RedisStore:
+    """Thread-safe. With `replicas`, a write returns only once that many have acknowledged it."""
+
+    def __init__(self, client: redis.Redis, prefix: str, *, replicas: int = 0) -> None:
+        self._client, self._prefix, self._replicas = client, f"{prefix}:vars:", replicas
+        settings = client.get_connection_kwargs()
+        label = f"{settings['host']}:{settings.get('port')}" if "host" in settings else "its master"
+        self._errors = Connection(client, prefix, label, server_url="").errors
+
+    def run(self, step: Callable[[Snapshot, Change], Result], *, write: bool) -> Result:
+        token, deadline = secrets.token_hex(8), time.monotonic() + _PATIENCE_SECONDS
+        attempts, turn = count(1), None
+        with self._errors():
+            while True:
+                change, started = Change(), time.monotonic()
+                try:
+                    result = step(_Snapshot(self._client, self._prefix), change)
+                except redis.RedisError:
+                    raise
+                except Exception:
+                    # Rows read around another's commit can fail in any way: only a failure that
+                    # came from a consistent state counts.
+                    if self._commit(Change(change.expected), turn or change.scope, token):
+                        raise
+                else:
+                    if self._commit(change, turn or change.scope, token):
+                        return result
+                if next(attempts) >= _FREE_ATTEMPTS:
+                    turn = change.scope
+                    lease = _TURN_SECONDS + 4 * (time.monotonic() - started)
+                    self._take_turn(turn, token, lease, deadline)
+
+    def _commit(self, change: Change, scope: str, token: str) -> bool:
+        tables = [f"turn:{scope}", ROOT]
+        # Noting a session's last use changes no row that others depend on, so it never waits.
+        waits = not change.expected.keys().isdisjoint(change.rows.get(ROOT, ()))
+        arguments: list[Any] = [token, int(waits), len(change.expected)]
+        for key, value in change.expected.items():
+            arguments += key, value or b""
+        for command, table, items in _writes(change):
+            if table not in tables:
+                tables.append(table)
+            arguments += command, tables.index(table) + 1, len(items), *items
+        keys = [self._prefix + table for table in tables]
+        # WAIT covers only the writes of its own connection, and a pipeline has just one.
+        pipeline = _pipeline(self._client)
+        pipeline.eval(_COMMIT, len(keys), *keys, *arguments)
+        if self._replicas and change.rows:
+            pipeline.wait(self._replicas, _REPLICA_MILLISECONDS)
+        committed, *acknowledged = pipeline.execute()
+        if committed and acknowledged and acknowledged[0] < self._replicas:
+            raise PoolError(
+                f"only {acknowledged[0]} of {self._replicas} Redis replicas acknowledged the "
+                "change, so a failover could lose it: check the replicas, then try again"
+            )
+        return bool(committed)
+
+    def _take_turn(self, scope: str, token: str, lease: float, deadline: float) -> None:
+        key, pause = f"{self._prefix}turn:{scope}", 0.002
+        while time.monotonic() < deadline:
+            pipeline = _pipeline(self._client)
+            pipeline.set(key, token, nx=True, px=round(lease * 1000)).get(key)
+            if pipeline.execute()[1] == token.encode():
+                return
+            time.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, 0.1)
+        raise PoolError(
+            f"other reservations kept this space busy for {_PATIENCE_SECONDS:.0f} s: try again"
+        )
+
+
+class _Snapshot:
+    def __init__(self, client: redis.Redis, prefix: str) -> None:
+        self._client, self._prefix = client, prefix
+        pipeline = _pipeline(client)
+        pipeline.time()
+        pipeline.zrange(prefix + _DEADLINES, 0, 0, withscores=True)
+        (seconds, microseconds), earliest = pipeline.execute()
+        self.now: int = seconds * 1000 + microseconds // 1000
+        self.overdue: bytes | None = next((name for name, at in earliest if at <= self.now), None)
+
+    def get(self, table: str, keys: Sequence[bytes]) -> list[bytes | None]:
+        pipeline = _pipeline(self._client)
+        for batch in _batches(keys, _READ_BATCH):
+            pipeline.hmget(self._prefix + table, batch)
+        return list(chain.from_iterable(pipeline.execute()))
+
+    def scan(self, table: str, tag: bytes) -> dict[bytes, bytes]:
+        rows: Any = self._client.hscan_iter(self._prefix + table, tag + b"*", _READ_BATCH)
+        return dict(rows)
+
+
+def _writes(change: Change) -> Iterator[tuple[str, str, Sequence[Any]]]:
+    """Each command with its table and arguments.
+
+    A full Redis refuses a script only at its first write, and only if that one adds data. Drops
+    come first, so a session can be closed then, while a reservation is refused whole.
+    """
+    for table in change.dropped:
+        yield "UNLINK", table, ()
+    for table, rows in change.rows.items():
+        kept = list(chain.from_iterable(row for row in rows.items() if row[1] is not None))
+        for batch in _batches(kept, _WRITE_BATCH):
+            yield "HSET", table, batch
+        for batch in _batches([key for key, row in rows.items() if row is None], _WRITE_BATCH):
+            yield "HDEL", table, batch
+    for name, deadline in change.deadlines.items():
+        if deadline is None:
+            yield "ZREM", _DEADLINES, (name,)
+        else:
+            yield "ZADD", _DEADLINES, (deadline, name)
+
+
+def _pipeline(client: redis.Redis) -> Any:
+    return client.pipeline(transaction=False)
+
+
+def _batches(items: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
+    return (items[first : first + size] for first in range(0, len(items), size))

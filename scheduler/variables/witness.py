@@ -1,0 +1,78 @@
+"""Evidence, outside Redis, of the sessions that this host has used on a pool.
+
+A Redis that has lost everything looks like a new one. The store's epoch, a random id that is
+written with its first session, tells them apart for anyone who remembers the old one.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from graphpool.graphcore.errors import BlobError
+from graphpool.proto.envelope import Envelope
+from graphpool.proto.framing import digest, pack
+from graphpool.scheduler.variables.store import LostStateError
+
+
+class Sighting(Envelope):
+    KIND = "sighting"
+
+    session: str
+    space: str | None
+
+
+class Note(NamedTuple):
+    sighting: Sighting
+    epoch: str
+    time: float
+    """Of its last use from this host."""
+
+
+class Witness:
+    """Keeps one small file per session. A host that cannot write them compiles all the same."""
+
+    def __init__(self, home: Path, pool: str) -> None:
+        self._pool, self._folder = pool, home / "pools" / _file_name(pool)
+
+    def note(self, epoch: str, session: str, space: str | None) -> None:
+        path = self._folder / epoch / _file_name(session)
+        blob = Sighting(session=session, space=space).encode()
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(blob)
+
+    def check(self, epoch: str, session: str, space: str | None = None) -> None:
+        """Refuses a session or a space that was in use when the store had another epoch."""
+        lost = sorted(
+            {
+                seen.session
+                for _, (seen, _, _) in self._notes(but=epoch)
+                if seen.session == session or (space is not None and seen.space == space)
+            }
+        )
+        if lost:
+            raise LostStateError(
+                f"the pool at {self._pool} has lost its data since this host used "
+                f"{', '.join(map(repr, lost[:5]))}, so it could give out addresses that are in "
+                "use: stop the jobs that use them, then run `graphpool session close` on each "
+                "session, or `graphpool session prune`. Run Redis with `appendonly yes`"
+            )
+
+    def forget(self, which: Callable[[Note], bool]) -> None:
+        for path, note in self._notes():
+            if which(note):
+                with suppress(OSError):
+                    path.unlink()
+
+    def _notes(self, but: str = "") -> Iterator[tuple[Path, Note]]:
+        for folder in self._folder.glob("*"):
+            for path in () if folder.name == but else folder.glob("*"):
+                # Another process may be writing or removing it.
+                with suppress(OSError, BlobError):
+                    sighting = Sighting.decode(path.read_bytes())
+                    yield path, Note(sighting, folder.name, path.stat().st_mtime)
+
+
+def _file_name(name: str) -> str:
+    return digest(pack(name))[:32]
