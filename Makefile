@@ -1,0 +1,53 @@
+# Every target sets up what it needs in $(VENV). Only Python 3.11+ has to be there.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+	--no-header --no-annotate
+
+.PHONY: help demo test test-slow lint bench lock
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: $(VENV)/runtime.installed ## Generate a 24-layer decoder in build/demo and compile it
+	$(BIN)/python -m examples.transformer build/demo/decoder.onnx
+	GRAPHPOOL_HOME=build/demo/home $(BIN)/graphpool compile build/demo/decoder.onnx \
+		-o build/demo/decoder.opt.onnx --plan build/demo/plan.json
+
+test: $(VENV)/dev.installed ## Run the tests; ARGS="-k fold" goes to pytest
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-slow: $(VENV)/dev.installed ## Run the long tests that `make test` leaves out
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal -m slow $(ARGS)
+
+lint: $(VENV)/dev.installed ## Check style, formatting, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/bench.installed ## Time graphpool beside other optimisers; ARGS=--help lists options
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+# All three sets go into one environment, so they are cut from one resolution. It starts from the
+# present pins, which therefore move only when they have to.
+lock: | $(BIN)/uv ## Pin requirements/ from pyproject.toml; ARGS=--upgrade takes newer versions
+	cat requirements/*.txt | sort -u > $(VENV)/pins.txt
+	$(PIN) --all-extras --group dev --group bench $(ARGS) -o $(VENV)/pins.txt
+	$(PIN) -c $(VENV)/pins.txt -o requirements/runtime.txt
+	$(PIN) -c $(VENV)/pins.txt --all-extras --group dev -o requirements/dev.txt
+	$(PIN) -c $(VENV)/pins.txt --all-extras --group bench -o requirements/bench.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"graphpool needs Python 3.11 or later: name one, as in make PYTHON=python3.12 demo")'
+	$(PYTHON) -m venv $(VENV)
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install --quiet "$$(grep '^uv==' requirements/dev.txt)"
+
+$(VENV)/%.installed: requirements/%.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement $< --editable . >&2
+	@touch $@
