@@ -1,0 +1,1 @@
+"""Whole-process comparisons of graphpool with other ONNX optimisers. Run `make bench`."""

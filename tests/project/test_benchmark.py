@@ -1,0 +1,128 @@
+"""The benchmark's own logic. No test here depends on how fast anything is."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+from benchmarks import __main__ as command
+from benchmarks.check import check, count_nodes
+from benchmarks.contest import CACHED, COLD, Contest, Entry
+from benchmarks.processes import RunError, Usage, measure
+from benchmarks.targets import LARGE, SMALL, judge
+from examples import transformer
+from tests.support.environment import PROJECT, shared_path
+
+
+def python(code, limit=60):
+    return measure([sys.executable, "-c", code], os.environ, limit)
+
+
+def test_a_run_that_fails_or_overruns_says_why():
+    with pytest.raises(RunError, match="exit 1: no luck"):
+        python("raise SystemExit('no luck')")
+    with pytest.raises(RunError, match=r"over 0\.2 s"):
+        python("import time; time.sleep(600)", limit=0.2)
+
+
+def test_peak_memory_is_the_tools_and_not_the_benchmarks():
+    script = """
+import os, sys, benchmarks.__main__
+from benchmarks.processes import measure
+for code in ("pass", "b'x' * 200_000_000"):
+    print(measure([sys.executable, "-c", code], os.environ, 60).peak_megabytes)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=PROJECT)
+    idle, busy = map(float, printed.split())
+    assert idle < 45
+    assert 200 < busy < 245
+
+
+@pytest.mark.parametrize("name", ["bert12_functions_ts", "decoder_loop_script", "silero_vad"])
+def test_nodes_are_counted_as_the_corpus_counts_them(name):
+    corpus = shared_path("corpus", "onnx")
+    manifest = json.loads((corpus / "manifest.json").read_text())
+    assert count_nodes(onnx.load(corpus / f"{name}.onnx")) == manifest[name]["nodes"]
+
+
+@pytest.fixture
+def original(tmp_path):
+    model = transformer.build(layers=1, hidden=16)
+    onnx.save(model, tmp_path / "model.onnx")
+    for index in range(2):
+        np.savez(tmp_path / f"model.feed{index}.npz", **transformer.feeds(model, 1 + index))
+    return tmp_path / "model.onnx"
+
+
+def test_a_wrong_or_missing_result_is_noticed(original, tmp_path):
+    onnx.save(transformer.build(layers=1, hidden=16, seed=1), tmp_path / "other.onnx")
+    _, same, other, absent = check(original, [original, tmp_path / "other.onnx", tmp_path / "no"])
+    assert same["problem"] is None
+    assert other["problem"] == "logits differs"
+    assert absent["problem"].startswith("does not run")
+
+
+def verdicts(cold, onnxsim=7.0, small=1.0, megabytes=300, problem=None):
+    def entry(seconds, problem=None):
+        return Entry([Usage(seconds, seconds, megabytes)], 1, problem).summary()
+
+    models = {
+        LARGE: {"nodes": 400, "tools": {COLD: entry(cold, problem), "onnxsim": entry(onnxsim)}},
+        SMALL: {"nodes": 100, "tools": {COLD: entry(small)}},
+    }
+    return [target["verdict"] for target in judge(models)]
+
+
+def test_targets_are_judged_one_by_one():
+    assert verdicts(4.0) == ["met", "met", "met"]
+    assert verdicts(4.0, onnxsim=3.9) == ["missed", "met", "met"]
+    assert verdicts(4.0, megabytes=401) == ["met", "missed", "met"]
+    assert verdicts(5.0) == ["met", "met", "missed"]
+    assert verdicts(4.0, problem="logits differs") == ["missed"] * 3
+    assert [target["verdict"] for target in judge({})] == ["not measured"] * 3
+
+
+def test_without_the_corpus_the_benchmark_says_so(monkeypatch, tmp_path):
+    monkeypatch.setattr(command, "CORPUS", tmp_path)
+    result = CliRunner().invoke(command.main)
+    assert result.exit_code == 2
+    assert "../shared/corpus/onnx" in result.output
+
+
+PEER_SCRIPT = """
+import shutil, sys
+peer, source, target = sys.argv[1:]
+assert not sys.dont_write_bytecode
+assert peer == "copier", "cannot"
+shutil.copy(source, target)
+"""
+
+
+@pytest.mark.slow
+def test_a_contest_repeats_and_checks_each_tool_and_outlives_one_that_fails(original, tmp_path):
+    script = tmp_path / "peers.py"
+    script.write_text(PEER_SCRIPT)
+    result = Contest(script, ["copier", "broken"], 2, 120, tmp_path).on(original)
+    tools = result["tools"]
+    assert {tool: (entry["runs"], entry["problem"]) for tool, entry in tools.items()} == {
+        COLD: (2, None),
+        CACHED: (2, None),
+        "copier": (2, None),
+        "broken": (0, "exit 1: AssertionError: cannot"),
+    }
+    assert tools[COLD]["nodes"] == tools[CACHED]["nodes"] < tools["copier"]["nodes"]
+
+
+@pytest.mark.slow
+def test_the_command_prints_a_row_for_each_tool_and_the_targets():
+    shared_path("corpus", "onnx")
+    arguments = ["--model", "bert12_ts", "--peer", "ort-basic", "--repeats", "1"]
+    result = CliRunner().invoke(command.main, arguments)
+    assert result.exit_code == 0, result.output
+    assert result.stdout.count("matches") == 3
+    assert result.stdout.count("not measured") == 3
