@@ -4,6 +4,7 @@
 """
 
 from graphpool.scheduler.variables.manager import VarManager, reserve_private
+from graphpool.scheduler.variables.session import Session
 from graphpool.scheduler.variables.sqlite_store import SqliteStore
 
-__all__ = ["SqliteStore", "VarManager", "reserve_private"]
+__all__ = ["Session", "SqliteStore", "VarManager", "reserve_private"]

@@ -3,8 +3,9 @@
 It knows no store and no clock, so the same state and requests always give the same addresses.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 from graphpool.graphcore.errors import ReservationError
 from graphpool.graphcore.ir.dtypes import DType
@@ -14,6 +15,11 @@ from graphpool.scheduler.variables.session import UNKNOWN, Session
 from graphpool.scheduler.variables.space import Space, step_of
 
 _STRINGS = (DType.STRING, DType.STRING_REF)
+
+# These run once per request, and build a named tuple in a third of its constructor's time.
+_entry: Callable[[tuple[Any, ...]], Entry] = partial(tuple.__new__, Entry)
+_block: Callable[[tuple[Any, ...]], Block] = partial(tuple.__new__, Block)
+_name: Callable[[tuple[Any, ...]], Name] = partial(tuple.__new__, Name)
 
 
 class Surroundings(NamedTuple):
@@ -61,8 +67,9 @@ def allocate(
             allocator = allocator or _Allocator(session, around, requests)
             entry = allocator.place(index, known, form)
             assigned.add(index)
-            first = graph if known.allocated_by is None else known.allocated_by
-            names[name] = Name(form.desc, (*known.entries, entry), first, *known[3:])
+            _, earlier, first, changed_by, road, _ = known
+            first = graph if first is None else first
+            names[name] = _name((form.desc, (*earlier, entry), first, changed_by, road, None))
         else:
             _check_fit(requests, index, form.desc, entry, session)
             if make_current and _layout(known.current) != _layout(form.desc):
@@ -91,6 +98,12 @@ class _Allocator:
         self._files = {index: (location, offset) for index, location, offset in requests.files}
         self._gained: list[Block] = []
         self._overflow: tuple[int, Block] | None = None
+        blocks = [
+            Block(step_of(desc.size, memory), memory, kind == "placeholder", None)
+            for desc, kind, memory in requests.forms
+        ]
+        self._blocks = list(map(blocks.__getitem__, requests.form_indexes))
+        self._twin_keys = _twin_keys(requests)
         self._prefetch()
 
     def place(self, index: int, known: Name, form: Form) -> Entry:
@@ -104,18 +117,14 @@ class _Allocator:
             and (entry := known.entry(current))
             and desc.size <= min(current.size, entry.desc.size)
         ):
-            return Entry(desc, entry.address, entry.memory, kind)
-        if kind == "constant" and (key := self._twin_key(index, form)):
-            return Entry(desc, self._constant(index, form, key, current is None), memory, kind)
-        if kind == "file_constant" and index in self._files:
-            file = (*self._files[index], desc.size)
-            first = self._session.files[file]
-            if first and current is None:
-                return Entry(desc, *first, kind)
-            address = self._new_block(index, form, None)
-            self._session.files[file] = first or (address, memory)
-            return Entry(desc, address, memory, kind)
-        return Entry(desc, self._new_block(index, form, None), memory, kind)
+            address, memory = entry.address, entry.memory
+        elif key := self._twin_keys[index]:
+            address = self._constant(index, desc.size, key, current is None)
+        elif kind == "file_constant" and index in self._files:
+            address, memory = self._file_constant(index, form, current is None)
+        else:
+            address = self._new_block(index, self._blocks[index])
+        return _entry((desc, address, memory, kind))
 
     def finish(self) -> None:
         if self._overflow:
@@ -132,29 +141,32 @@ class _Allocator:
         self._hold(entry.address, block)
         return entry._replace(desc=form.desc)
 
-    def _twin_key(self, index: int, form: Form) -> TwinKey | None:
-        digest, dtype = self._requests.digests[index], form.desc.dtype
-        if form.kind != "constant" or not digest or dtype in _STRINGS:
-            return None
-        return form.memory, dtype.bits, digest
-
-    def _constant(self, index: int, form: Form, key: TwinKey, may_share: bool) -> int:
-        twin = self._space.twins.get(key)
+    def _constant(self, index: int, size: int, key: TwinKey, may_share: bool) -> int:
+        block, twins = self._blocks[index], self._space.twins
+        step, memory, _, _ = block
+        twin = twins.get(key)
         if twin is None:
-            address = self._new_block(index, form, key)
-            self._space.twins[key] = address, form.desc.size
+            address = self._new_block(index, _block((step, memory, False, key)))
+            twins[key] = address, size
             return address
-        address, size = twin
+        address, twin_size = twin
         # One value may fill tensors of different sizes, so equal bytes do not prove a fit.
-        if not may_share or form.desc.size > size:
-            return self._new_block(index, form, None)
-        self._hold(address, Block(step_of(size, form.memory), form.memory, False, key))
+        if not may_share or size > twin_size:
+            return self._new_block(index, block)
+        self._hold(address, _block((step_of(twin_size, memory), memory, False, key)))
         return address
 
-    def _new_block(self, index: int, form: Form, twin_key: TwinKey | None) -> int:
-        desc, kind, memory = form
-        step = step_of(desc.size, memory)
-        block = Block(step, memory, kind == "placeholder", twin_key)
+    def _file_constant(self, index: int, form: Form, may_share: bool) -> tuple[int, Memory]:
+        file = (*self._files[index], form.desc.size)
+        first = self._session.files[file]
+        if first and may_share:
+            return first
+        own = self._new_block(index, self._blocks[index]), form.memory
+        self._session.files[file] = first or own
+        return own
+
+    def _new_block(self, index: int, block: Block) -> int:
+        step, memory, _, _ = block
         base, limit = self._space.extents[memory]
         offset = self._space.free[memory].take(step)
         # Carry on past the limit, to learn how much the whole compile needs.
@@ -173,10 +185,9 @@ class _Allocator:
     def _prefetch(self) -> None:
         """Loads all that `place` will read, so that round trips do not grow with the requests."""
         requests, session, space, donor = self._requests, self._session, self._space, self._donor
-        forms: Sequence[Form] = [requests.forms[index] for index in requests.form_indexes]
+        forms = list(map(requests.forms.__getitem__, requests.form_indexes))
         session.files.fetch((*file, forms[index].desc.size) for index, file in self._files.items())
-        keys = (self._twin_key(i, forms[i]) for i, digest in enumerate(requests.digests) if digest)
-        space.twins.fetch(filter(None, keys))
+        space.twins.fetch(filter(None, self._twin_keys))
         addresses = [twin[0] for twin in space.twins.values() if twin]
         if donor:
             pairs = zip(requests.names, forms, strict=True)
@@ -197,6 +208,16 @@ class _Allocator:
             f"bytes; {limit - before.held} of {limit} are free, at most {longest} in one piece",
             memory,
         )
+
+
+def _twin_keys(requests: Requests) -> list[TwinKey | None]:
+    """Per request. Only constants have twins: a variable is written, and strings hold pointers."""
+    classes = [
+        (memory, desc.dtype.bits) if kind == "constant" and desc.dtype not in _STRINGS else None
+        for desc, kind, memory in requests.forms
+    ]
+    pairs = zip(map(classes.__getitem__, requests.form_indexes), requests.digests, strict=True)
+    return [(twins[0], twins[1], digest) if twins and digest else None for twins, digest in pairs]
 
 
 def _check_fit(requests: Requests, index: int, desc: VarDesc, entry: Entry, owner: Session) -> None:

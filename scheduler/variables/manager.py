@@ -5,6 +5,7 @@ from collections.abc import Callable
 from heapq import nsmallest
 from typing import NamedTuple
 
+from graphpool.graphcore.collector import collector_paused
 from graphpool.graphcore.errors import InputError, ReservationError
 from graphpool.proto.variables import Grant, Memory, Opened, Request, Requests, SessionOptions
 from graphpool.scheduler.variables.allocate import NoRoomError, Surroundings, allocate
@@ -166,6 +167,7 @@ class VarManager:
     def _run(self, work: Callable[[Ledger], Result], *, write: bool = True) -> Result:
         """Runs `work` on a state in which no session is past its time to live."""
 
+        @collector_paused()
         def step(snapshot: Snapshot, change: Change) -> tuple[Result] | None:
             if snapshot.overdue is not None:
                 return None
@@ -180,6 +182,7 @@ class VarManager:
         return outcome[0]
 
 
+@collector_paused()
 def reserve_private(options: SessionOptions, requests: Requests) -> Grant:
     """For a compile that names no session. It touches no store."""
     ranges = configured(Ranges(), options)

@@ -41,6 +41,11 @@ class Session:
         self._listings: Rows[int, tuple[bytes, bytes]] = Rows(table, b"l", tuple)
         self._listed: Rows[str, int] = Rows(table, b"d", int)
 
+    @property
+    def is_open(self) -> bool:
+        """False for a name that has been granted nothing, or has been closed since."""
+        return self.header.ranges is not None
+
     def current_desc(self, name: str) -> VarDesc | None:
         """None if the name does not exist."""
         return self.resolve(name)[1].current
