@@ -1,4 +1,4 @@
-"""The wire form of a model: canonical, columnar msgpack. Equal models give equal bytes.
+"""The wire form of a model: columnar msgpack. Equal models with equal origins give equal bytes.
 
 The payload is a map of `values` (see `value_codec`), `descs` (the position in `values` of each
 distinct op desc, by first use) and `graphs`. A graph is a map of the fields in `_EMPTY_GRAPH` that

@@ -14,7 +14,7 @@ from graphpool.graphcore.ir.descs import Declared, OpDesc, Port, TensorDesc
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.tensors import Recipe, Tensor, Weight
 from graphpool.graphcore.limits import MAX_NESTING
-from graphpool.graphcore.shapes import dims
+from graphpool.graphcore.shapes.dims import Expr, from_plain, to_plain
 from graphpool.graphcore.shapes.facts import Fact
 
 _MAX_CALL_DEPTH = 16
@@ -65,9 +65,9 @@ class ValueWriter:
 def read_values(entries: Any) -> list[Any]:
     """The values of a table that a `ValueWriter` made, as `unpack` returns it."""
     values: list[Any] = []
-    for entry in expect(entries, tuple):
+    for entry in expect_all(entries, tuple):
         try:
-            if len(expect(entry, tuple)) != 2 or expect(entry[0], str) not in _ENTRY_BY_KIND:
+            if len(entry) != 2 or type(entry[0]) is not str or entry[0] not in _ENTRY_BY_KIND:
                 raise MalformedError("it is of no known kind")
             values.append(_ENTRY_BY_KIND[entry[0]].read(entry[1], values))
         except ValueError as error:
@@ -77,11 +77,11 @@ def read_values(entries: Any) -> list[Any]:
 
 def value_at(position: Any, values: list[Any], *types: type) -> Any:
     """The value that a reference names, which must be of one of `types`."""
-    if not 0 <= expect(position, int) < len(values):
-        raise MalformedError(f"there is no value {position} to refer to")
+    if type(position) is not int or not 0 <= position < len(values):
+        raise MalformedError("a reference is not the position of an earlier value")
     value = values[position]
     if type(value) not in types:
-        raise MalformedError(f"value {position} is not a {types[0].__name__}")
+        raise MalformedError(f"value {position} is of the wrong kind for its place")
     return value
 
 
@@ -158,6 +158,7 @@ def _record(cls: Any, /, **wires: _Wire) -> _Wire:
     assert defaults.keys() == wires.keys(), f"the wire schema of {cls} is out of date"
     required = {name for name, default in defaults.items() if default is MISSING}
     rows = [(name, defaults[name], wire.write) for name, wire in wires.items()]
+    readers, known = {name: wire.read for name, wire in wires.items()}, set(wires)
     values_of = attrgetter(*wires)
     build: Callable[..., Any] = cls
 
@@ -169,9 +170,9 @@ def _record(cls: Any, /, **wires: _Wire) -> _Wire:
         }
 
     def read(plain: Any, values: list[Any]) -> Any:
-        if not required <= expect(plain, dict).keys() <= wires.keys():
-            raise MalformedError(f"a {build.__name__} cannot have the fields {list(plain)}")
-        return build(**{name: wires[name].read(item, values) for name, item in plain.items()})
+        if not (required.issubset(expect(plain, dict)) and known.issuperset(plain)):
+            raise MalformedError(f"{list(plain)} are not the fields of {build.__name__}")
+        return build(**{name: readers[name](item, values) for name, item in plain.items()})
 
     return _Wire(write, read)
 
@@ -227,12 +228,12 @@ def _read_attrs(plain: Any, values: list[Any]) -> Attrs:
 
 
 def _write_dim(dim: Any, _: ValueWriter) -> Any:
-    return int(dim) if hasattr(dim, "__index__") else [dims.to_plain(dim)]
+    return [to_plain(dim)] if isinstance(dim, Expr) else int(dim)
 
 
 def _read_dim(plain: Any, _: list[Any]) -> Any:
     if type(plain) is tuple and len(plain) == 1:
-        return dims.from_plain(plain[0])
+        return from_plain(plain[0])
     return expect(plain, int)
 
 

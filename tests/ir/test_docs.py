@@ -1,0 +1,28 @@
+import doctest
+import re
+from pathlib import Path
+
+from graphpool.graphcore.ir.verify import verify
+from graphpool.graphcore.text import from_text, to_text
+
+PAGE = Path(__file__).parents[2] / "docs" / "ir.md"
+
+
+def blocks(language):
+    found = re.findall(rf"(?s)```{language}\n(.*?)```", PAGE.read_text(encoding="utf-8"))
+    assert found
+    return found
+
+
+def test_the_graphs_on_the_page_are_valid_and_print_as_shown():
+    for text in blocks("text"):
+        graph = from_text(text)
+        verify(graph)
+        assert to_text(graph) == text
+
+
+def test_the_python_on_the_page_gives_what_it_shows():
+    session = doctest.DocTestParser().get_doctest("\n".join(blocks("pycon")), {}, "ir", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(session)
+    assert attempted
+    assert not failed
