@@ -1,0 +1,23 @@
+"""What a pool stores about a job, beside the job's own blobs."""
+
+from graphpool.proto.envelope import Envelope
+from graphpool.proto.variables import Opened, SessionOptions
+
+
+class Reservation(Envelope):
+    """How one submission's addresses are to be reserved, once its job is linked."""
+
+    KIND = "pool reservation"
+
+    options: SessionOptions
+    opened: Opened | None
+    """The token of a named session, taken at submission."""
+
+
+class StoredLayout(Envelope):
+    """What the prepare task leaves for the link task."""
+
+    KIND = "pool layout"
+
+    layout: bytes
+    units: tuple[str, ...]

@@ -1,0 +1,265 @@
+"""A submitter's side of a pool. It imports neither Celery nor pass code."""
+
+import re
+import secrets
+import time
+from itertools import islice
+from typing import Any, Self, cast
+
+from graphpool.graphcore.code_version import code_version
+from graphpool.graphcore.errors import InputError, PoolError, rebuild_error
+from graphpool.proto.framing import content_key
+from graphpool.proto.pool import Reservation
+from graphpool.proto.variables import Grant, Requests
+from graphpool.scheduler.home import OnProgress, Outcome, Progress, Ticket
+from graphpool.scheduler.pool import blobs
+from graphpool.scheduler.pool.connection import OutageError, connect
+from graphpool.scheduler.pool.ledger import RETRY_SECONDS, Ledger, fields_of
+from graphpool.scheduler.pool.policy import POLICY, PRIORITY_BANDS
+from graphpool.scheduler.pool.records import CacheStats, JobStatus, WorkerStatus
+from graphpool.scheduler.pool.snapshot import Snapshot, read_snapshots
+from graphpool.scheduler.variables import VarManager, reserve_private
+from graphpool.scheduler.variables.redis_store import pool_manager
+
+_ID = re.compile(r"[0-9a-f]{16}")
+_BLOCK_SECONDS = 1.0
+_UPLOAD_POLL_SECONDS = 0.02
+_OUTAGE_SECONDS = 30.0
+"""How long `wait` holds on for a Redis that has gone away."""
+_NAMES_PER_CALL = 500
+_LONGEST_TIMEOUT = 365 * 24 * 3600
+
+
+class PoolClient:
+    """Thread-safe. A Redis that does not answer is a `PoolError`, an unknown id an `InputError`."""
+
+    def __init__(self, url: str) -> None:
+        self._connection = connect(url)
+        self._ledger = Ledger(self._connection)
+        self._variables = pool_manager(self._connection)
+        self._accepted: set[str] = set()
+        """Submissions last seen unfinished. If one has no record, the pool has lost it."""
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(self, job: bytes, ticket: Ticket, *, note: bytes = b"") -> str:
+        """Queues a job, whether or not a worker is live, and returns the submission's id."""
+        id_ = secrets.token_hex(8)
+        name = f"{code_version()}.{content_key(job)}" + ("" if ticket.use_cache else f"~{id_}")
+        opened = self._variables.open(ticket.session)
+        timeout = POLICY.retention if ticket.timeout is None else ticket.timeout
+        arguments = (
+            *(id_, name, code_version(), PRIORITY_BANDS[ticket.priority]),
+            min(timeout, _LONGEST_TIMEOUT),
+            int(ticket.session.session is not None),
+            Reservation(options=ticket.session, opened=opened).encode(),
+            note,
+        )
+        while (reply := self._ledger.call("submit", *arguments)) == b"wait":
+            time.sleep(_UPLOAD_POLL_SECONDS)
+        if reply == b"upload":
+            self._ledger.call("submit", *arguments, blobs.wrap(job))
+        self._accepted.add(id_)
+        return id_
+
+    def wait(
+        self,
+        id_: str,
+        /,
+        *,
+        timeout: float | None = None,
+        worker_wait: float | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Outcome:
+        """The outcome, or the submission's own error.
+
+        Raises `PoolError` after `timeout` seconds, or once no suitable worker has been live for
+        `worker_wait` seconds. The submission then goes on, unless it is cancelled.
+        """
+        never = float("inf")
+        answered = staffed = time.monotonic()
+        deadline = answered + (never if timeout is None else timeout)
+        patience = never if worker_wait is None else worker_wait
+        reported: Progress | None = None
+        while True:
+            try:
+                snapshot = self._snapshot(id_)
+                now = answered = time.monotonic()
+                if snapshot.status.is_finished:
+                    if outcome := self._fetch(snapshot):
+                        return outcome
+                    continue
+                progress = snapshot.status.progress
+                if on_progress and progress and progress != reported:
+                    on_progress(reported := progress)
+                if snapshot.live_workers:
+                    staffed = now
+                elif now >= staffed + patience:
+                    raise self._no_worker(snapshot.status.code_version)
+                if now >= deadline:
+                    raise PoolError(
+                        f"job {id_} did not finish within {timeout:g} s: check "
+                        "`graphpool workers`, or allow a longer --timeout"
+                    )
+                until = min(deadline, never if snapshot.live_workers else staffed + patience)
+                self._block(snapshot, until - now, follow_job=on_progress is not None)
+            except OutageError:
+                if time.monotonic() >= min(deadline, answered + _OUTAGE_SECONDS):
+                    raise
+                time.sleep(RETRY_SECONDS)
+                staffed = time.monotonic()  # Workers need a moment to come back too.
+
+    def status(self, id_: str, /) -> JobStatus:
+        return self._snapshot(id_).status
+
+    def note(self, id_: str, /) -> bytes:
+        """What was passed to `submit`."""
+        self._snapshot(id_)
+        return self._field(id_, "note")
+
+    def cancel(self, id_: str, /) -> JobStatus:
+        """Ends this submission only, unless it has finished. Returns its status afterwards."""
+        self._snapshot(id_)
+        self._ledger.call("cancel", id_)
+        return self.status(id_)
+
+    def jobs(self) -> list[JobStatus]:
+        """Every unfinished or retained submission, oldest first."""
+        with self._connection.errors():
+            ids = self._connection.client.zrange(f"{self._ledger.prefix}submissions", 0, -1)
+        snapshots = read_snapshots(self._ledger, [id_.decode() for id_ in cast(list[bytes], ids)])
+        return [snapshot.status for snapshot in snapshots]
+
+    def workers(self) -> list[WorkerStatus]:
+        """The live workers, of every code version."""
+        records = {name.decode(): fields_of(reply) for name, reply in self._ledger.call("workers")}
+        return [
+            WorkerStatus(
+                name=name,
+                state=record["state"],
+                release=record["release"],
+                code_version=record["code"],
+                slots=int(record["slots"]),
+                busy=int(record["busy"]),
+                started=int(record["started"]) / 1000,
+            )
+            for name, record in sorted(records.items())
+            if record
+        ]
+
+    def has_live_worker(self) -> bool:
+        """Whether some worker can run this process's jobs."""
+        return any(worker.code_version == code_version() for worker in self.workers())
+
+    def cache_stats(self) -> CacheStats:
+        entries, quarantined, reply = self._ledger.call("cache_stats")
+        counters = {name: int(value) for name, value in fields_of(reply).items()}
+        totals = ("bytes", "hits", "misses", "job_hits", "evictions")
+        return CacheStats(
+            entries=entries,
+            budget=counters.get("budget"),
+            quarantined=quarantined,
+            **{name: counters.get(name, 0) for name in totals},
+        )
+
+    def cache_clear(self) -> None:
+        """Empties the cache and ends every quarantine. Unfinished jobs keep what they need."""
+        with self._connection.errors():
+            entries = self._connection.client.hscan_iter(
+                f"{self._ledger.prefix}cached", count=_NAMES_PER_CALL
+            )
+            while names := [name for name, _ in islice(entries, _NAMES_PER_CALL)]:
+                self._ledger.call("evict", *names)
+        self._ledger.call("clear_quarantine")
+
+    def variables(self) -> VarManager:
+        return self._variables
+
+    def _snapshot(self, id_: str) -> Snapshot:
+        for snapshot in read_snapshots(self._ledger, [id_] if _ID.fullmatch(id_) else []):
+            if snapshot.status.is_finished:
+                self._accepted.discard(id_)
+            else:
+                self._accepted.add(id_)
+            return snapshot
+        pool = f"the pool at {self._connection.label}"
+        if id_ in self._accepted:
+            raise PoolError(
+                f"{pool} accepted job {id_} and has since lost it, as happens when Redis restarts "
+                "without its append-only file, fails over or is flushed: submit it again"
+            )
+        raise InputError(
+            f"{pool} has no job {id_!r}: finished jobs are kept for "
+            f"{POLICY.retention / 3600:g} hours, and `graphpool jobs` lists them"
+        )
+
+    def _block(self, snapshot: Snapshot, seconds: float, *, follow_job: bool) -> None:
+        """Returns as soon as something has happened since the snapshot was taken."""
+        prefix = self._ledger.prefix
+        streams: dict[Any, Any] = {
+            f"{prefix}submission:{snapshot.status.id}:events": snapshot.event
+        }
+        if follow_job and snapshot.job_event:
+            streams[f"{prefix}job:{snapshot.job}:events"] = snapshot.job_event
+        milliseconds = max(1, round(1000 * min(seconds, _BLOCK_SECONDS)))
+        with self._connection.errors():
+            self._connection.client.xread(streams, block=milliseconds)
+
+    def _fetch(self, snapshot: Snapshot) -> Outcome | None:
+        """None if the result was damaged, and is being made again."""
+        status = snapshot.status
+        if status.error is not None:
+            raise rebuild_error(snapshot.error_kind, status.error)
+        content = snapshot.job.partition("~")[0]
+        result = blobs.read(self._ledger, f"result:{content}")
+        grant = None if result is None else self._grant(status.id, content)
+        if result is None or grant is None:
+            if self._ledger.call("refetch", status.id):
+                return None
+            raise PoolError(
+                f"the result of job {status.id} was fetched before and has since left the cache: "
+                "submit it again"
+            )
+        self._ledger.call("fetched", status.id)
+        return Outcome(
+            job=status.id,
+            result=result,
+            grant=grant,
+            compiled=snapshot.compiled,
+            workers=snapshot.workers,
+            bytes_sent=snapshot.bytes_sent,
+            seconds=snapshot.seconds,
+        )
+
+    def _grant(self, id_: str, content: str) -> Grant | None:
+        if grant := self._field(id_, "grant"):
+            return Grant.decode(grant)
+        requests = blobs.read(self._ledger, f"requests:{content}")
+        if requests is None:
+            return None
+        options = Reservation.decode(self._field(id_, "reservation")).options
+        return reserve_private(options, Requests.decode(requests))
+
+    def _field(self, id_: str, name: str) -> bytes:
+        with self._connection.errors():
+            value = self._connection.client.hget(f"{self._ledger.prefix}submission:{id_}", name)
+        return cast(bytes, value or b"")
+
+    def _no_worker(self, code: str) -> PoolError:
+        pool = f"the pool at {self._connection.label}"
+        others = sorted({f"{w.code_version} (graphpool {w.release})" for w in self.workers()})
+        if not others:
+            return PoolError(
+                f"{pool} has no live worker: start one with `graphpool worker --pool URL`"
+            )
+        return PoolError(
+            f"{pool} has no live worker with code version {code}, only with {', '.join(others)}: "
+            "install the same graphpool and onnx releases on the submitter and the workers"
+        )

@@ -1,0 +1,64 @@
+-- The files of this folder are joined into one script, after MOVES, POLICY and BANDS from Python.
+-- ARGV is the key prefix, an operation's name and its arguments. Every operation is safe to
+-- repeat, since a client sends it again when the reply is lost. Only core Lua 5.1 is used.
+
+local call, P = redis.call, ARGV[1]
+local ops, cache, tasks, jobs, submissions, workers = {}, {}, {}, {}, {}, {}
+
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+-- A full Redis refuses a script's first write if that could use memory, and nothing after it.
+local room = redis.pcall('HSETNX', P .. 'counters', 'hits', 0)
+local full = type(room) == 'table'
+
+-- One sweep handles at most this many of each thing, so that no call blocks Redis for long.
+local SWEEP = 200
+
+-- Lua's own conversion keeps only 14 digits.
+local function int(number)
+  return string.format('%d', number)
+end
+
+local function from_now(seconds)
+  return int(now + seconds * 1000)
+end
+
+local function words(text)
+  local found = {}
+  for word in string.gmatch(text, '%S+') do found[#found + 1] = word end
+  return found
+end
+
+local function due(index, time)
+  return call('ZRANGEBYSCORE', P .. index, '-inf', int(time), 'LIMIT', 0, SWEEP)
+end
+
+local function count(counter)
+  call('HINCRBY', P .. 'counters', counter, 1)
+end
+
+-- Work that may use no earlier results is named `content~submission`, so nothing else joins it.
+local function content_of(name)
+  return string.match(name, '^[^~]*')
+end
+
+local function scope_of(name)
+  return string.match(name, '~.*') or ''
+end
+
+-- The one way in which a state changes. Returns the state that was left, or nil if the event is
+-- not legal.
+local function move(subject, key, event)
+  local state = call('HGET', key, 'state') or 'new'
+  local following = (MOVES[subject][state] or {})[event]
+  if not following then return nil end
+  call('HSET', key, 'state', following)
+  return state
+end
+
+-- Wakes everyone who waits on a record. They then read it, so the stream needs no history.
+local function ring(key)
+  local event = call('XADD', key .. ':events', 'MAXLEN', 1, '*', 'at', int(now))
+  call('HSET', key, 'event', event, 'rung', int(now))
+end

@@ -1,0 +1,191 @@
+-- Jobs, named `code.digest`. A job has a record only while it is in flight; after that its result
+-- is in the cache, and its figures are with its submissions.
+
+local STAGES = {'queued', 'prepare', 'compile', 'link'}
+local PROGRESS_MILLISECONDS = 100
+local KEEPS_BEING_DAMAGED = 'the data of this job was damaged or deleted in Redis several times '
+  .. 'over: check that its maxmemory-policy is noeviction, then submit again'
+
+function jobs.key(name)
+  return P .. 'job:' .. name
+end
+
+function jobs.advance(name, event)
+  local key = jobs.key(name)
+  local left = move('job', key, event)
+  if not left then return false end
+  local entered = call('HGET', key, 'entered')
+  if entered then call('HINCRBY', key, 'ms_' .. left, int(math.max(0, now - entered))) end
+  call('HSET', key, 'entered', int(now))
+  ring(key)
+  return true
+end
+
+local function unfinished_tasks(name)
+  local names = call('ZRANGE', jobs.key(name) .. ':pending', 0, -1)
+  names[#names + 1] = 'prepare:' .. name
+  names[#names + 1] = 'link:' .. name
+  return names
+end
+
+local function let_go(name)
+  local key = jobs.key(name)
+  for _, task in ipairs(unfinished_tasks(name)) do tasks.leave(task, name) end
+  cache.release(key)
+  call('DEL', key .. ':pending', key .. ':units')
+end
+
+local function submissions_of(name)
+  return call('LRANGE', jobs.key(name) .. ':submissions', 0, -1)
+end
+
+local function forget(name)
+  local key = jobs.key(name)
+  let_go(name)
+  call('DEL', key, key .. ':submissions', key .. ':compiled', key .. ':workers', key .. ':events')
+end
+
+function jobs.fail(name, kind, message)
+  if not jobs.advance(name, 'fail') then return end
+  local ids = submissions_of(name)
+  forget(name)
+  for _, id in ipairs(ids) do submissions.fail(id, kind, message) end
+end
+
+local function start_step(name, kind)
+  local task, job = kind .. ':' .. name, call('HMGET', jobs.key(name), 'code', 'priority')
+  local refusal = tasks.quarantined(task)
+  if refusal then return jobs.fail(name, 'CompileError', refusal) end
+  if tasks.need(task, name, job[1], job[2]) then tasks.offer({task}) end
+end
+
+function jobs.join(name, id, code, priority)
+  local key = jobs.key(name)
+  call('RPUSH', key .. ':submissions', id)
+  if jobs.advance(name, 'start') then
+    call('HSET', key, 'code', code, 'priority', priority)
+    start_step(name, 'prepare')
+  elseif tonumber(priority) < tonumber(call('HGET', key, 'priority')) then
+    call('HSET', key, 'priority', priority)
+    for _, task in ipairs(unfinished_tasks(name)) do
+      if tasks.promote(task, priority) then tasks.offer({task}) end
+    end
+  end
+end
+
+function jobs.leave(name, id)
+  local list = jobs.key(name) .. ':submissions'
+  call('LREM', list, 0, id)
+  if call('LLEN', list) == 0 and jobs.advance(name, 'abandon') then forget(name) end
+end
+
+-- Unit inputs are not kept, so a job that has lost anything is prepared again. Its intact results
+-- are then found in the cache.
+function jobs.redo(name)
+  if not jobs.advance(name, 'redo') then return end
+  if call('HINCRBY', jobs.key(name), 'redos', 1) > POLICY.max_redos then
+    return jobs.fail(name, 'PoolError', KEEPS_BEING_DAMAGED)
+  end
+  let_go(name)
+  start_step(name, 'prepare')
+end
+
+-- The stage, the units done, all units, and the last event.
+function jobs.progress(name)
+  local key = jobs.key(name)
+  local job, total = call('HMGET', key, 'state', 'event'), call('SCARD', key .. ':units')
+  return {job[1], total - call('ZCARD', key .. ':pending'), total, job[2]}
+end
+
+local function link_if_ready(name)
+  if call('ZCARD', jobs.key(name) .. ':pending') == 0 and jobs.advance(name, 'gather') then
+    start_step(name, 'link')
+  end
+end
+
+local function commit_step(task, name)
+  call('SADD', jobs.key(name) .. ':workers', tasks.worker(task))
+  tasks.close(task, 'commit')
+end
+
+-- Adds units, as pairs of key and blob, to a job that is being prepared; `later` more will follow.
+-- Each is found in the cache, joined in flight or queued.
+function ops.add_units(token, task, later, ...)
+  if not tasks.is_held_by(task, token) then return end
+  local name, given, fresh, sizes = tasks.waiters(task)[1], {...}, {}, {}
+  local key, job = jobs.key(name), call('HMGET', jobs.key(name), 'code', 'priority')
+  for index = 1, #given, 2 do
+    local content, blob = job[1] .. '.' .. given[index], given[index + 1]
+    local unit = 'unit:' .. content .. scope_of(name)
+    if call('SADD', key .. ':units', unit) == 1 then
+      cache.hold(key, 'compiled:' .. content)
+      if scope_of(name) == '' and cache.has('compiled:' .. content) then
+        count('hits')
+      elseif tasks.quarantined(unit) then
+        return jobs.fail(name, 'CompileError', tasks.quarantined(unit))
+      else
+        count(call('EXISTS', tasks.key(unit)) == 1 and 'hits' or 'misses')
+        call('ZADD', key .. ':pending', call('SCARD', key .. ':units'), unit)
+        if tasks.need(unit, name, job[1], job[2]) then
+          cache.lend(tasks.key(unit), 'unit:' .. content, blob)
+          fresh[#fresh + 1], sizes[#sizes + 1] = unit, #blob
+        end
+      end
+    end
+  end
+  tasks.offer_in_batches(fresh, sizes, tonumber(later))
+end
+
+function ops.commit_prepare(token, task, layout)
+  if not tasks.is_held_by(task, token) then return end
+  local name = tasks.waiters(task)[1]
+  cache.lend(jobs.key(name), 'layout:' .. name, layout)
+  commit_step(task, name)
+  jobs.advance(name, 'split')
+  link_if_ready(name)
+end
+
+function ops.commit_unit(token, task, result)
+  if not tasks.is_held_by(task, token) then return end
+  local worker = tasks.worker(task)
+  cache.put('compiled:' .. string.match(content_of(task), ':(.*)'), result)
+  for position, name in ipairs(tasks.close(task, 'commit')) do
+    local key = jobs.key(name)
+    -- Exactly one job counts the unit as compiled for it.
+    if position == 1 then call('SADD', key .. ':compiled', task) end
+    call('SADD', key .. ':workers', worker)
+    call('ZREM', key .. ':pending', task)
+    if now - call('HGET', key, 'rung') >= PROGRESS_MILLISECONDS then ring(key) end
+    link_if_ready(name)
+  end
+end
+
+function ops.commit_link(token, task, result, requests)
+  if not tasks.is_held_by(task, token) then return end
+  local name = tasks.waiters(task)[1]
+  local key = jobs.key(name)
+  cache.put('result:' .. content_of(name), result)
+  cache.put('requests:' .. content_of(name), requests)
+  commit_step(task, name)
+  jobs.advance(name, 'finish')
+
+  local figures = {
+    'units', call('SCARD', key .. ':units'),
+    'workers', table.concat(call('SMEMBERS', key .. ':workers'), ' '),
+  }
+  for _, stage in ipairs(STAGES) do
+    figures[#figures + 1] = 'ms_' .. stage
+    figures[#figures + 1] = call('HGET', key, 'ms_' .. stage) or 0
+  end
+  local ids, compiled, reserving = submissions_of(name), call('SCARD', key .. ':compiled'), {}
+  forget(name)
+  for position, id in ipairs(ids) do
+    call('HSET', submissions.key(id), unpack(figures))
+    -- And exactly one submission counts the job's units.
+    if position == 1 and compiled > tonumber(call('HGET', submissions.key(id), 'compiled') or 0) then
+      call('HSET', submissions.key(id), 'compiled', compiled)
+    end
+    submissions.deliver(id, reserving)
+  end
+  for _, names in pairs(reserving) do tasks.offer_in_batches(names, {}, 0) end
+end

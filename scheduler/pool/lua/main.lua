@@ -1,0 +1,15 @@
+-- A full Redis refuses new data before anything is written. All else goes on, so that work can
+-- fail cleanly and give its memory back.
+
+local ADDS_DATA = {
+  submit = true, add_units = true, commit_prepare = true, commit_unit = true, commit_link = true,
+}
+
+if full then
+  if ADDS_DATA[ARGV[2]] then return room end
+  call('DEL', P .. 'nothing')
+end
+
+local reply = ops[ARGV[2]](unpack(ARGV, 3))
+cache.trim()
+return reply

@@ -1,0 +1,168 @@
+-- Submissions, named by id. Each holds its job's input and result until the result is fetched.
+
+function submissions.key(id)
+  return P .. 'submission:' .. id
+end
+
+-- Returns the state that was left, or nil.
+local function advance(id, event)
+  local left = move('submission', submissions.key(id), event)
+  if left then ring(submissions.key(id)) end
+  return left
+end
+
+local function finish(id)
+  call('HSET', submissions.key(id), 'finished', int(now))
+  call('ZREM', P .. 'deadlines', id)
+  call('ZADD', P .. 'retained', from_now(POLICY.retention), id)
+end
+
+-- Ends a submission without a result. Work that others wait for goes on.
+local function stop(id, event, kind, message)
+  local key = submissions.key(id)
+  if not advance(id, event) then return end
+  call('HSET', key, 'error_kind', kind, 'error', message)
+  finish(id)
+  jobs.leave(call('HGET', key, 'job'), id)
+  tasks.leave('reserve:' .. id, id)
+  cache.release(key)
+end
+
+function submissions.fail(id, kind, message)
+  stop(id, 'fail', kind, message)
+end
+
+local function expire(id)
+  stop(id, 'expire', 'PoolError', 'the deadline of job ' .. id .. ' passed before it finished: '
+    .. 'check `graphpool workers`, or submit again with a longer --timeout')
+end
+
+-- The job's result is there. A task to reserve, if one is needed, is added to `reserving` under
+-- its priority, for the caller to offer.
+function submissions.deliver(id, reserving)
+  local key = submissions.key(id)
+  if call('HGET', key, 'named') == '0' then
+    advance(id, 'deliver')
+    return finish(id)
+  end
+  local code, priority = unpack(call('HMGET', key, 'code', 'priority'))
+  advance(id, 'reserve')
+  call('HSET', key, 'linked', int(now))
+  tasks.need('reserve:' .. id, id, code, priority)
+  reserving[priority] = reserving[priority] or {}
+  table.insert(reserving[priority], 'reserve:' .. id)
+end
+
+local function seek_result(id)
+  local key = submissions.key(id)
+  local job, code, priority, deadline =
+    unpack(call('HMGET', key, 'job', 'code', 'priority', 'deadline'))
+  local result, requests = 'result:' .. content_of(job), 'requests:' .. content_of(job)
+  call('ZADD', P .. 'deadlines', deadline, id)
+  cache.hold(key, result)
+  cache.hold(key, requests)
+  if scope_of(job) ~= '' or not (cache.has(result) and cache.has(requests)) then
+    return jobs.join(job, id, code, priority)
+  end
+  count('job_hits')
+  local reserving = {}
+  submissions.deliver(id, reserving)
+  if reserving[priority] then tasks.offer(reserving[priority]) end
+end
+
+function submissions.redo(id)
+  local key = submissions.key(id)
+  if not advance(id, 'redo') then return end
+  call('ZREM', P .. 'retained', id)
+  call('HDEL', key, 'finished')
+  if call('HINCRBY', key, 'redos', 1) > POLICY.max_redos then
+    return submissions.fail(id, 'PoolError', KEEPS_BEING_DAMAGED)
+  end
+  seek_result(id)
+end
+
+function submissions.sweep()
+  for _, id in ipairs(due('deadlines', now)) do
+    call('ZREM', P .. 'deadlines', id)
+    expire(id)
+  end
+  for _, id in ipairs(due('retained', now)) do
+    local key = submissions.key(id)
+    cache.release(key)
+    call('DEL', key, key .. ':events')
+    call('ZREM', P .. 'retained', id)
+    call('ZREM', P .. 'submissions', id)
+  end
+end
+
+-- Callers first send no `blob`. The reply is 'accepted'; 'upload', to call again with it; or
+-- 'wait', while another submitter is uploading the same one.
+function ops.submit(id, job, code, priority, timeout, named, reservation, note, blob)
+  local key, input = submissions.key(id), 'job:' .. content_of(job)
+  if call('EXISTS', key) == 1 then return 'accepted' end
+  submissions.sweep()
+  local turn = P .. 'upload:' .. content_of(job)
+  if blob then
+    cache.lend(key, input, blob)
+    call('DEL', turn)
+  elseif cache.exists(input) then
+    cache.hold(key, input)
+  else
+    call('SET', turn, id, 'NX', 'PX', int(POLICY.upload_turn * 1000))
+    return call('GET', turn) == id and 'upload' or 'wait'
+  end
+  advance(id, 'submit')
+  call('HSET', key, 'job', job, 'code', code, 'priority', priority, 'note', note,
+    'submitted', int(now), 'deadline', from_now(tonumber(timeout)),
+    'named', named, 'reservation', reservation, 'sent', #reservation + #note + #(blob or ''))
+  call('ZADD', P .. 'submissions', int(now), id)
+  seek_result(id)
+  return 'accepted'
+end
+
+function ops.commit_reserve(token, task, grant)
+  if not tasks.is_held_by(task, token) then return end
+  local worker, id = tasks.worker(task), tasks.close(task, 'commit')[1]
+  local key = submissions.key(id)
+  local linked, others = unpack(call('HMGET', key, 'linked', 'workers'))
+  call('HSET', key, 'grant', grant, 'workers', (others or '') .. ' ' .. worker,
+    'ms_reserve', int(math.max(0, now - linked)))
+  advance(id, 'grant')
+  finish(id)
+end
+
+function ops.cancel(id)
+  stop(id, 'cancel', 'CompileError', 'job ' .. id .. ' was cancelled')
+end
+
+function ops.fetched(id)
+  cache.release(submissions.key(id))
+end
+
+-- The result is damaged or gone. Returns whether the submission can still get one.
+function ops.refetch(id)
+  local key = submissions.key(id)
+  if call('HGET', key, 'state') ~= 'done' then return 1 end
+  if call('EXISTS', key .. ':holds') == 0 then return 0 end
+  -- The deadline was met, so it does not apply to the repair.
+  call('HSET', key, 'deadline', from_now(POLICY.retention))
+  submissions.redo(id)
+  return 1
+end
+
+-- For each id: the wanted fields, the job's progress and how many suitable workers are live.
+-- Deadlines are also applied here, so that they pass in a pool with no workers.
+function ops.status(fields, ...)
+  local found = {}
+  for index, id in ipairs({...}) do
+    local key = submissions.key(id)
+    local job, code, deadline = unpack(call('HMGET', key, 'job', 'code', 'deadline'))
+    found[index] = {}
+    if job then
+      if tonumber(deadline) <= now then expire(id) end
+      local values = call('HMGET', key, unpack(words(fields)))
+      found[index] = {values, jobs.progress(job), #workers.live(code)}
+    end
+  end
+  return found
+end

@@ -1,0 +1,233 @@
+-- Tasks, named `kind:subject`: their messages, leases, attempts and quarantine. A task's waiters
+-- are jobs, oldest first; that of a `reserve` task is a submission.
+
+function tasks.key(name)
+  return P .. 'task:' .. name
+end
+
+function tasks.waiters(name)
+  return call('LRANGE', tasks.key(name) .. ':waiters', 0, -1)
+end
+
+local function kind_of(name)
+  return string.match(name, '^%a+')
+end
+
+local function waiters_module(name)
+  return kind_of(name) == 'reserve' and submissions or jobs
+end
+
+local function describe(name)
+  if kind_of(name) ~= 'unit' then return 'the job\'s ' .. kind_of(name) .. ' step' end
+  return 'unit ' .. string.sub(string.match(content_of(name), '%.(.*)'), 1, 16)
+end
+
+-- The index of the queued tasks that share this one's code version and priority.
+local function lane_of(name)
+  local task = call('HMGET', tasks.key(name), 'code', 'priority')
+  return 'queued:' .. task[1] .. ':' .. task[2], task[1], task[2]
+end
+
+-- Asks for one Celery message. A worker takes it from the outbox and publishes it.
+function tasks.offer(names)
+  local lane, code, priority = lane_of(names[1])
+  for _, name in ipairs(names) do call('ZADD', P .. lane, int(now), name) end
+  call('RPUSH', P .. 'outbox:' .. code, priority .. ' ' .. table.concat(names, ' '))
+end
+
+-- Offers tasks of one lane in order, small ones together. Batches shrink towards the end, so that
+-- all slots finish at about the same time. `later` more tasks may follow these.
+function tasks.offer_in_batches(names, sizes, later)
+  if #names == 0 then return end
+  local _, code = lane_of(names[1])
+  local slots, batch, bytes = workers.slots(code), {}, 0
+  for index, name in ipairs(names) do
+    batch[#batch + 1] = name
+    bytes = bytes + (sizes[index] or 0)
+    local share = math.min(POLICY.batch_tasks, (#names - index + later) / (2 * slots))
+    if #batch >= share or bytes >= POLICY.batch_bytes or index == #names then
+      tasks.offer(batch)
+      batch, bytes = {}, 0
+    end
+  end
+end
+
+-- Raises a task's priority. Returns whether it now needs a message in the higher band.
+function tasks.promote(name, priority)
+  local task = call('HMGET', tasks.key(name), 'state', 'priority')
+  if not task[1] or tonumber(task[2]) <= tonumber(priority) then return false end
+  call('ZREM', P .. lane_of(name), name)
+  call('HSET', tasks.key(name), 'priority', priority)
+  return task[1] == 'queued'
+end
+
+-- Makes `waiter` wait for a task, which is created unless it is in flight. Returns whether the
+-- caller must offer it.
+function tasks.need(name, waiter, code, priority)
+  local key = tasks.key(name)
+  call('RPUSH', key .. ':waiters', waiter)
+  if not move('task', key, 'create') then return tasks.promote(name, priority) end
+  call('HSET', key, 'code', code, 'priority', priority)
+  return true
+end
+
+-- Ends a task and forgets it. Returns its waiters.
+function tasks.close(name, event)
+  local key, waiters = tasks.key(name), tasks.waiters(name)
+  if not move('task', key, event) then return {} end
+  call('ZREM', P .. lane_of(name), name)
+  call('ZREM', P .. 'leases', name)
+  cache.release(key)
+  call('DEL', key, key .. ':waiters', key .. ':history')
+  return waiters
+end
+
+-- A running unit is left to finish even when nobody waits for it, since its result is cached.
+function tasks.leave(name, waiter)
+  local key = tasks.key(name)
+  call('LREM', key .. ':waiters', 0, waiter)
+  local worth_finishing = kind_of(name) == 'unit' and call('HGET', key, 'state') == 'running'
+  if call('LLEN', key .. ':waiters') == 0 and not worth_finishing then tasks.close(name, 'drop') end
+end
+
+function tasks.is_held_by(name, token)
+  return call('HGET', tasks.key(name), 'token') == token
+end
+
+function tasks.worker(name)
+  return call('HGET', tasks.key(name), 'worker')
+end
+
+function tasks.fail(name, kind, message)
+  for _, waiter in ipairs(tasks.close(name, 'fail')) do
+    waiters_module(name).fail(waiter, kind, message)
+  end
+end
+
+-- Why a task may not run, if it is in quarantine.
+function tasks.quarantined(name)
+  return call('GET', P .. 'quarantine:' .. content_of(name))
+end
+
+local function retry(name)
+  local key = tasks.key(name)
+  if call('LLEN', key .. ':waiters') == 0 then return tasks.close(name, 'drop') end
+  move('task', key, 'retry')
+  call('ZREM', P .. 'leases', name)
+  call('HDEL', key, 'token')
+  call('HSET', key, 'alone', 1)
+  count('retries')
+  tasks.offer({name})
+end
+
+-- Records a failed attempt. Returns the whole history once `counter` has reached `limit`.
+local function strike(name, counter, limit, cause)
+  local key = tasks.key(name)
+  local attempt = call('LLEN', key .. ':history') + 1
+  local entry = 'attempt ' .. int(attempt) .. ' on ' .. tasks.worker(name) .. ' ' .. cause
+  call('RPUSH', key .. ':history', entry)
+  if call('HINCRBY', key, counter, 1) < limit then return nil end
+  return table.concat(call('LRANGE', key .. ':history', 0, -1), '; ')
+end
+
+local function crash(name, cause)
+  local history = strike(name, 'crashes', POLICY.max_crashes, cause)
+  if not history then return retry(name) end
+  local message = describe(name) .. ' is in quarantine: ' .. history .. '. See those workers\' '
+    .. 'logs. The quarantine ends after ' .. int(POLICY.quarantine / 60)
+    .. ' minutes, or with `graphpool cache clear`'
+  call('SET', P .. 'quarantine:' .. content_of(name), message, 'PX', int(POLICY.quarantine * 1000))
+  call('ZADD', P .. 'quarantine', from_now(POLICY.quarantine), content_of(name))
+  tasks.fail(name, 'CompileError', message)
+end
+
+function tasks.renew(name, token)
+  if tasks.is_held_by(name, token) then call('ZADD', P .. 'leases', from_now(POLICY.lease), name) end
+end
+
+function tasks.expire_leases()
+  for _, name in ipairs(due('leases', now)) do
+    -- Failing one task may have ended the next.
+    if call('ZREM', P .. 'leases', name) == 1 and tasks.worker(name) then
+      local history = strike(name, 'expiries', POLICY.max_expiries, 'stopped answering')
+      if history then
+        tasks.fail(name, 'PoolError', describe(name) .. ' lost its worker too often: ' .. history
+          .. '. Check the workers, then submit again')
+      else
+        retry(name)
+      end
+    end
+  end
+end
+
+-- A message is lost if the queue has emptied, or later ones of its lane have arrived, without it.
+-- A mere backlog therefore causes no duplicates.
+function tasks.replace_lost_messages(code, broker_is_empty)
+  local drained = broker_is_empty and call('LLEN', P .. 'outbox:' .. code) == 0
+  for _, priority in pairs(BANDS) do
+    local lane = 'queued:' .. code .. ':' .. priority
+    local reached = drained and now or tonumber(call('GET', P .. lane .. ':reached') or 0) - 1
+    for _, name in ipairs(due(lane, math.min(reached, now - POLICY.message_grace * 1000))) do
+      if full then
+        tasks.fail(name, 'PoolError', 'the pool is out of memory, so it cannot queue '
+          .. describe(name) .. ': raise Redis\'s maxmemory or close sessions, then submit again')
+      elseif call('EXISTS', tasks.key(name)) == 1 then
+        count('republished')
+        tasks.offer({name})
+      else
+        call('ZREM', P .. lane, name)
+      end
+    end
+  end
+end
+
+-- Leases the tasks of one message that still need running, and returns them.
+function ops.claim(token, worker, ...)
+  local names, claimed = {...}, {}
+  for _, name in ipairs(names) do
+    local key = tasks.key(name)
+    local must_wait_for_its_own = #names > 1 and call('HEXISTS', key, 'alone') == 1
+    if not must_wait_for_its_own and move('task', key, 'claim') then
+      local lane = P .. lane_of(name)
+      local offered = tonumber(call('ZSCORE', lane, name) or 0)
+      if offered > tonumber(call('GET', lane .. ':reached') or 0) then
+        call('SET', lane .. ':reached', int(offered), 'PX', int(POLICY.retention * 1000))
+      end
+      call('ZREM', lane, name)
+      call('HSET', key, 'token', token, 'worker', worker)
+      if kind_of(name) == 'prepare' then jobs.advance(tasks.waiters(name)[1], 'begin') end
+    end
+    if tasks.is_held_by(name, token) then
+      tasks.renew(name, token)
+      claimed[#claimed + 1] = name
+    end
+  end
+  return claimed
+end
+
+function ops.fail(token, name, kind, message)
+  if tasks.is_held_by(name, token) then tasks.fail(name, kind, message) end
+end
+
+-- An attempt ended early. Its tasks ran in order, so the first that it still holds is to blame,
+-- unless `cause` is empty.
+function ops.abort(token, cause, ...)
+  for _, name in ipairs({...}) do
+    if tasks.is_held_by(name, token) then
+      if cause == '' then retry(name) else crash(name, cause) end
+      cause = ''
+    end
+  end
+end
+
+-- A blob that the task needs is gone, so whoever waits for it starts over.
+function ops.redo(token, name)
+  if not tasks.is_held_by(name, token) then return end
+  for _, waiter in ipairs(tasks.close(name, 'drop')) do waiters_module(name).redo(waiter) end
+end
+
+function ops.clear_quarantine()
+  local names = call('ZRANGE', P .. 'quarantine', 0, -1)
+  for _, name in ipairs(names) do call('DEL', P .. 'quarantine:' .. name) end
+  call('DEL', P .. 'quarantine')
+end

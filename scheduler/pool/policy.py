@@ -1,0 +1,40 @@
+"""How long a pool waits, and how often it tries. Every worker and submitter shares these."""
+
+from dataclasses import dataclass
+
+from graphpool.scheduler.home import Priority
+
+PRIORITY_BANDS: dict[Priority, int] = {"high": 0, "normal": 3, "low": 6}
+"""Celery's Redis transport has the bands 0, 3, 6 and 9, and serves the lowest first."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Times are in seconds, on Redis's clock."""
+
+    heartbeat: float = 1
+    lease: float = 8
+    """A worker that is silent for this long is dead, and its tasks run elsewhere."""
+    message_grace: float = 4
+    """A task is queued for at least this long before its message can be taken for lost."""
+    stall: float = 60
+    """A worker with a free slot that takes nothing from a waiting queue for this long exits."""
+    upload_turn: float = 2
+    """How long a crowd leaves the upload of its job to the first of them."""
+    retention: float = 24 * 3600
+    """How long a finished submission is kept. It is also the deadline, if none is given."""
+    quarantine: float = 3600
+
+    max_crashes: int = 3
+    """Deaths and breaches of a cap, seen by a living worker, that put a task in quarantine."""
+    max_expiries: int = 10
+    """Expired leases say little about the task, so they have a larger budget."""
+    max_redos: int = 3
+    """How often a job starts over because stored data was damaged."""
+
+    batch_tasks: int = 8
+    batch_bytes: int = 16 << 10
+    """Tasks share a message until their inputs reach this size."""
+
+
+POLICY = Policy()

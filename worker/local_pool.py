@@ -1,0 +1,173 @@
+"""A whole pool on this machine: one Redis and some workers, restarted when they die."""
+
+import fcntl
+import logging
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from celery.platforms import set_pdeathsig  # type: ignore[attr-defined]
+
+from graphpool.graphcore.errors import InputError, PoolError
+from graphpool.scheduler.pool.client import PoolClient
+
+_HOST = "127.0.0.1"
+_POLL_SECONDS = 0.05
+_RESTART_SECONDS = 1.0
+_DRAIN_SECONDS = 30.0
+
+log = logging.getLogger(__name__)
+
+
+class _Child:
+    def __init__(self, name: str, command: Sequence[str], env: Mapping[str, str]) -> None:
+        self.name = name
+        self._command = command
+        self._env = {**os.environ, **env}
+        self.start()
+
+    def start(self) -> None:
+        self.started = time.monotonic()
+        self.process = subprocess.Popen(
+            self._command,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=sys.stderr,
+            # Ctrl-C must reach only us, so that Redis outlives the workers' drain.
+            start_new_session=True,
+            preexec_fn=lambda: set_pdeathsig("SIGTERM"),
+        )
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait()
+
+
+class LocalPool:
+    """`run` it on the main thread. Its data, in `folder`, is there again the next time."""
+
+    def __init__(self, folder: Path, port: int, workers: int) -> None:
+        self._folder = folder
+        self._port = port
+        self._workers = workers
+        self._url = f"redis://{_HOST}:{port}/0"
+        self._signals = 0
+
+    def run(self, on_ready: Callable[[str], None]) -> None:
+        """Serves until SIGINT, SIGTERM or SIGHUP. A second signal cuts the drain short."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, self._on_signal)
+        command = self._redis_command()
+        self._check_port()
+        with self._own_folder(), ExitStack() as stack:
+            server = _Child("redis-server", command, {})
+            stack.callback(server.stop)
+            if not self._wait_for(self._answers, [server]):
+                return
+            workers: list[_Child] = []
+            stack.callback(self._drain, workers)
+            workers.extend(self._start_worker() for _ in range(self._workers))
+            if self._wait_for(lambda: self._are_live(workers), [server, *workers]):
+                on_ready(self._url)
+                self._supervise([server, *workers])
+
+    def _on_signal(self, *_: object) -> None:
+        self._signals += 1
+
+    def _redis_command(self) -> list[str]:
+        program = shutil.which("redis-server")
+        if program is None:
+            raise PoolError(
+                "redis-server is not on PATH: install it (on Debian, `apt install redis-server`), "
+                "or run `graphpool worker --pool URL` against a Redis elsewhere"
+            )
+        return [
+            *(program, "--bind", _HOST, "--port", str(self._port), "--dir", str(self._folder)),
+            *("--appendonly", "yes", "--appendfsync", "always", "--save", ""),
+            *("--maxmemory-policy", "noeviction", "--logfile", "redis.log"),
+        ]
+
+    def _check_port(self) -> None:
+        try:
+            socket.create_server((_HOST, self._port)).close()
+        except OSError as error:
+            raise InputError(
+                f"cannot listen on port {self._port} of {_HOST}: {os.strerror(error.errno or 0)}; "
+                "choose another with --port"
+            ) from error
+
+    @contextmanager
+    def _own_folder(self) -> Iterator[None]:
+        """Two servers that wrote to one append-only file would ruin it."""
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = (self._folder / "lock").open("w")
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {self._folder}: {error.strerror}; set GRAPHPOOL_HOME"
+            ) from error
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(
+                    f"another `graphpool up` is using {self._folder}: choose another --port"
+                ) from error
+            yield
+
+    def _start_worker(self) -> _Child:
+        # -P keeps the user's own modules in the current folder from shadowing any of ours.
+        command = [sys.executable, "-P", "-m", "graphpool", "worker", "--concurrency", "1"]
+        return _Child("a worker", command, {"GRAPHPOOL_POOL": self._url})
+
+    def _answers(self) -> bool:
+        try:
+            PoolClient(self._url).close()
+        except PoolError:
+            return False
+        return True
+
+    def _are_live(self, workers: Sequence[_Child]) -> bool:
+        with PoolClient(self._url) as client:
+            live = {worker.name for worker in client.workers()}
+        return all(f"{socket.gethostname()}:{worker.process.pid}" in live for worker in workers)
+
+    def _wait_for(self, condition: Callable[[], bool], children: Sequence[_Child]) -> bool:
+        """False if a signal came first."""
+        while not self._signals:
+            for child in children:
+                if (status := child.process.poll()) is not None:
+                    raise PoolError(
+                        f"{child.name} exited with status {status} while the pool was starting: "
+                        f"see the messages above and {self._folder / 'redis.log'}"
+                    )
+            if condition():
+                return True
+            time.sleep(_POLL_SECONDS)
+        return False
+
+    def _supervise(self, children: Sequence[_Child]) -> None:
+        while not self._signals:
+            for child in children:
+                status = child.process.poll()
+                if status is not None and time.monotonic() - child.started > _RESTART_SECONDS:
+                    log.warning("%s exited with status %d: starting it again", child.name, status)
+                    child.start()
+            time.sleep(_POLL_SECONDS)
+
+    def _drain(self, workers: Sequence[_Child]) -> None:
+        for worker in workers:
+            worker.process.terminate()
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        for worker in workers:
+            while worker.process.poll() is None:
+                if self._signals > 1 or time.monotonic() > deadline:
+                    worker.process.kill()
+                time.sleep(_POLL_SECONDS)

@@ -1,0 +1,137 @@
+"""One Celery prefork worker, from start-up to drain."""
+
+import gc
+import logging
+import os
+import resource
+import signal
+import threading
+from typing import Any
+
+from billiard.exceptions import WorkerLostError
+from celery import Celery, Task, signals
+from celery.worker import state
+from celery.worker.request import Request
+
+from graphpool.graphcore.code_version import code_version
+from graphpool.graphcore.errors import PoolError
+from graphpool.scheduler.pool.connection import connect
+from graphpool.scheduler.pool.ledger import Ledger
+from graphpool.worker.app import TASK, create_app
+from graphpool.worker.relay import relay
+from graphpool.worker.runner import Runner
+from graphpool.worker.settings import Settings
+from graphpool.worker.steward import Steward, is_draining
+
+log = logging.getLogger(__name__)
+
+
+def run_worker(settings: Settings) -> None:
+    """Serves until SIGTERM or SIGINT, then finishes the tasks in hand and returns."""
+    _configure_logging()
+    ledger = Ledger(connect(settings.url))
+    app = create_app(settings, ledger)
+    steward = Steward(settings, app, ledger, on_stall=_give_up)
+    _register_task(app, settings, steward)
+
+    stopping = threading.Event()
+    heartbeat = _thread(steward.run, stopping)
+
+    def on_ready(_consumer: object) -> None:
+        log.info(
+            "worker %s is ready: pool %s, concurrency %d, code version %s",
+            *(settings.name, ledger.connection.label, settings.concurrency, code_version()),
+        )
+        _thread(relay, app, ledger, stopping).start()
+        heartbeat.start()
+
+    def limit_memory(**_: object) -> None:
+        ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        if ceiling == resource.RLIM_INFINITY or settings.memory_limit < ceiling:
+            resource.setrlimit(resource.RLIMIT_DATA, (settings.memory_limit, ceiling))
+
+    signals.worker_process_init.connect(limit_memory)
+    controller = app.WorkController(
+        hostname=f"graphpool@{settings.name}",
+        pool_cls="prefork",
+        concurrency=settings.concurrency,
+        ready_callback=on_ready,
+        without_mingle=True,
+        without_gossip=True,
+        without_heartbeat=True,
+    )
+    signal.signal(signal.SIGTERM, _drain)
+    signal.signal(signal.SIGINT, _drain)
+    # Children then share the loaded pass code, and their collectors never walk it.
+    gc.freeze()
+    controller.start()
+
+    stopping.set()
+    steward.wake()
+    if heartbeat.is_alive():
+        heartbeat.join()
+    if controller.exitcode:
+        raise PoolError(f"worker {settings.name} stopped after an error: see its log above")
+
+
+def _register_task(app: Celery, settings: Settings, steward: Steward) -> None:
+    runner = Runner(settings)
+
+    class WatchedRequest(Request):
+        """The main process's view of a message."""
+
+        def on_accepted(self, pid: Any, time_accepted: float) -> None:
+            super().on_accepted(pid, time_accepted)
+            steward.started(self)
+
+        def on_timeout(self, soft: bool, timeout: float) -> None:
+            steward.died(self, f"went over the time limit of {timeout:g} s")
+            super().on_timeout(soft, timeout)
+
+        def on_failure(self, exc_info: Any, *args: Any, **kwargs: Any) -> None:
+            error = getattr(exc_info.exception, "exc", exc_info.exception)
+            lost = isinstance(error, WorkerLostError)
+            how = str(error).partition(": ")[2].partition(" Job:")[0] if lost else repr(error)
+            steward.died(self, f"ended its process: {how}")
+            super().on_failure(exc_info, *args, **kwargs)
+
+    @app.task(name=TASK, bind=True, shared=False, Request=WatchedRequest)
+    def run(task: "Task[..., None]", *names: str) -> None:
+        runner.run(settings.token(os.getpid(), str(task.request.id)), names)
+
+
+def _thread(target: Any, *arguments: object) -> threading.Thread:
+    """A thread that the worker cannot do without."""
+
+    def guarded() -> None:
+        try:
+            target(*arguments)
+        except Exception:
+            log.exception("stopping after an internal error")
+            _stop(1)
+
+    return threading.Thread(target=guarded, daemon=True)
+
+
+def _drain(number: int, _frame: object) -> None:
+    if is_draining() and number == signal.SIGINT:
+        os._exit(130)  # A second Ctrl-C. The children die with us, and their leases expire.
+    _stop(0)
+
+
+def _stop(status: int) -> None:
+    """Celery's event loop sees this within a second, and begins a warm shutdown."""
+    state.should_stop = status  # type: ignore[assignment]
+
+
+def _give_up() -> None:
+    log.error("this worker has a free slot but takes nothing from its queue: exiting")
+    # A stalled event loop would never notice a request to drain.
+    os._exit(PoolError.exit_status)
+
+
+def _configure_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s [%(process)d] %(message)s")
+    logging.getLogger("graphpool").setLevel(logging.INFO)
+    # Celery leaves logging alone if this signal has a receiver.
+    signals.setup_logging.connect(lambda **_: None, weak=False)

@@ -1,0 +1,123 @@
+"""A worker's heartbeat: it renews leases, reports crashes and takes its turn at the upkeep.
+
+It is a thread of the main process, since a pass may hold a child's interpreter lock for minutes.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import redis
+from celery import Celery
+from celery.worker import state
+from celery.worker.request import Request
+from kombu import Connection
+
+from graphpool.graphcore.code_version import code_version
+from graphpool.graphcore.errors import PoolError
+from graphpool.scheduler.pool.attempt import abort
+from graphpool.scheduler.pool.ledger import Ledger
+from graphpool.scheduler.pool.policy import POLICY
+from graphpool.worker.relay import BROKER_ERRORS
+from graphpool.worker.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Steward:
+    def __init__(
+        self, settings: Settings, app: Celery, ledger: Ledger, on_stall: Callable[[], None]
+    ) -> None:
+        self._settings = settings
+        self._app = app
+        self._ledger = ledger
+        self._on_stall = on_stall
+        self._release = version("graphpool")
+        self._cache_size = _cache_size(settings, ledger)
+        self._attempts: dict[str, Request] = {}
+        self._aborts: deque[tuple[str, Sequence[str], str | None]] = deque()
+        self._wake = threading.Event()
+        self._consuming = time.monotonic()
+        """When the consumer last took a message, or had no reason to."""
+        self._in_outage = False
+
+    def started(self, request: Request) -> None:
+        self._attempts[self._token(request)] = request
+        self._consuming = time.monotonic()
+
+    def died(self, request: Request, cause: str) -> None:
+        # The signal that stops a worker may reach its children too, which is no task's fault.
+        blame = None if is_draining() else cause
+        self._aborts.append((self._token(request), request.args, blame))
+        self._wake.set()
+
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            try:
+                with self._app.connection_for_write() as broker:
+                    while not stopping.is_set():
+                        self._beat(broker)
+                        self._wake.wait(POLICY.heartbeat)
+                        self._wake.clear()
+            except (PoolError, *BROKER_ERRORS) as error:
+                if not self._in_outage:
+                    log.warning("lost the pool, and will keep trying: %s", error)
+                self._in_outage = True
+                self._consuming = time.monotonic()
+                stopping.wait(POLICY.heartbeat / 2)
+        with suppress(PoolError):  # The leases and the record then expire by themselves.
+            self._report_deaths()
+            self._ledger.call("retire", self._settings.name, code_version())
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def _beat(self, broker: Connection) -> None:
+        self._report_deaths()
+        for token, request in self._attempts.copy().items():
+            if request not in state.active_requests:
+                del self._attempts[token]
+        attempts = [" ".join([token, *task.args]) for token, task in self._attempts.copy().items()]
+        channel: Any = broker.default_channel
+        waiting = channel.queue_declare(code_version()).message_count
+        self._ledger.call(
+            "heartbeat",
+            *(self._settings.name, code_version(), self._release),
+            "draining" if is_draining() else "ready",
+            *(self._settings.concurrency, self._cache_size, int(waiting == 0)),
+            *attempts,
+        )
+        if self._in_outage:
+            log.info("the pool is back")
+            self._in_outage = False
+        # A live process proves nothing: Celery's consumer can stall in silence after an outage.
+        if not waiting or len(attempts) >= self._settings.concurrency or is_draining():
+            self._consuming = time.monotonic()
+        elif time.monotonic() - self._consuming > POLICY.stall:
+            self._on_stall()
+
+    def _report_deaths(self) -> None:
+        while self._aborts:
+            abort(self._ledger, *self._aborts[0])
+            self._aborts.popleft()
+
+    def _token(self, request: Request) -> str:
+        return self._settings.token(int(request.worker_pid or 0), request.id)
+
+
+def is_draining() -> bool:
+    return state.should_stop is not None
+
+
+def _cache_size(settings: Settings, ledger: Ledger) -> int:
+    """The budget asked for, but at most half of Redis's memory: sessions need room too."""
+    # Not every server, or every user of one, has INFO.
+    with ledger.connection.errors(), suppress(redis.ResponseError):
+        if limit := int(ledger.connection.client.info("memory").get("maxmemory", 0)):
+            return min(settings.cache_size, limit // 2)
+    return settings.cache_size
