@@ -1,5 +1,6 @@
 """Every error that graphpool raises on purpose, by what the caller should do about it."""
 
+from collections.abc import Iterable
 from typing import ClassVar
 
 
@@ -52,3 +53,17 @@ def error_kind(error: BaseException) -> str:
 def rebuild_error(kind: str, message: str) -> GraphpoolError:
     """The inverse of `error_kind`."""
     return _BY_NAME.get(kind, CompileError)(message)
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that the user typed and that does not exist."""
+    import difflib
+
+    choices = sorted(set(known))
+    if close := difflib.get_close_matches(name, choices, n=1):
+        hint = f"did you mean {close[0]!r}?"
+    elif len(choices) <= 12:
+        hint = f"there are: {', '.join(map(repr, choices))}" if choices else "there are none"
+    else:
+        hint = f"it is none of the {len(choices)} there are"
+    return InputError(f"there is no {what} {name!r}; {hint}")

@@ -91,6 +91,7 @@ declare(GE, "Data RefData AippData AnnData", data=True, sorts_first=True)
 declare(GE, "Input Send Recv", sorts_first=True)
 declare(GE, "NetOutput", sink=True)
 declare(GE, "Const Constant FileConstant", constant=True, pure=True)
+declare(GE, "SparseInitializer", data=True)  # ONNX's; its bytes are of no use to any pass.
 declare(GE, "Variable VariableV2", variable=True, stateful=True)
 declare(GE, "Variable Constant FileConstant ConstPlaceHolder", static_memory=True)
 declare(GE, "Assign AssignAdd AssignSub", assign=True, stateful=True)

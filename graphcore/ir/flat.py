@@ -4,6 +4,7 @@ Readers produce it, the codec packs it, the splitter cuts it and writers consume
 of `Graph` are built only where passes run. `flatten` and `unflatten` convert, and lose nothing.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -108,6 +109,10 @@ class FlatModel:
     def root(self) -> FlatGraph:
         return self.graphs[0]
 
+    def count_ops(self) -> Counter[str]:
+        """The nodes of all graphs by type, without constants, variables, inputs and result sinks."""
+        descs = (desc for graph in self.graphs for desc in graph.descs)
+        return Counter([desc.type for desc in descs if not desc.traits.structural])
+
     def count_nodes(self) -> int:
-        """The ops of all graphs, without constants, variables, inputs and output sinks."""
-        return sum(not desc.traits.structural for graph in self.graphs for desc in graph.descs)
+        return self.count_ops().total()

@@ -74,3 +74,13 @@ def constant_in(desc: OpDesc) -> Constant | None:
     """The tensor that a `Const` or `Constant` op holds."""
     value: Constant | None = desc.attrs.get("value") if desc.traits.constant else None
     return value
+
+
+def is_plain_constant(desc: OpDesc) -> bool:
+    """Whether an op is nothing but its value, so that it may be copied or made anew anywhere."""
+    return (
+        desc.traits.constant
+        and len(desc.attrs) == 1
+        and "value" in desc.attrs
+        and desc.outputs == untyped_outputs(1)
+    )

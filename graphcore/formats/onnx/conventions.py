@@ -1,0 +1,36 @@
+"""How what is peculiar to ONNX is spelt in the IR."""
+
+from graphpool.graphcore.op_facts import ONNX
+
+SPARSE_INITIALIZER = "SparseInitializer"
+"""The op type, in GE's domain, of a sparse initializer. Its `value` is withheld."""
+
+NO_NEW_INITIALIZERS = "_initializers_are_inputs"
+"""On the root of a model older than IR version 4, where adding an initializer would add an input."""
+
+OPSET = "_opset"
+"""On the root: the opset of ONNX's default domain."""
+
+OUTER_CONSTANT = "_outer_constant"
+"""On a `Data` op in a finished body: the constant of this name in an enclosing graph."""
+
+RESULT_NAMES = "_result_names"
+"""On a graph: the names that its results must have."""
+
+
+def ir_domain(domain: str) -> str:
+    return ONNX if domain in ("", "ai.onnx") else f"{ONNX}:{domain}"
+
+
+def onnx_domain(domain: str) -> str:
+    return domain.removeprefix(ONNX).removeprefix(":")
+
+
+def list_slot(attribute: str, index: int) -> str:
+    """The slot of one graph in a list-of-graphs attribute."""
+    return f"{attribute}[{index}]"
+
+
+def slot_attribute(slot: str) -> tuple[str, bool]:
+    """The attribute behind a slot, and whether it is a list."""
+    return (slot.rpartition("[")[0], True) if slot.endswith("]") else (slot, False)

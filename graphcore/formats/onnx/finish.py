@@ -1,0 +1,184 @@
+"""Making a compiled graph fit to write: passes work on values, and ONNX works on names.
+
+Afterwards every value has a name that is unique in its scope, the model's inputs and outputs have
+theirs back, and each constant stands in one graph only.
+"""
+
+from collections import ChainMap, Counter
+from dataclasses import replace
+from typing import TypeAlias
+
+from graphpool.graphcore.formats.onnx.conventions import (
+    NO_NEW_INITIALIZERS,
+    OPSET,
+    OUTER_CONSTANT,
+    RESULT_NAMES,
+)
+from graphpool.graphcore.formats.onnx.names import NamePool
+from graphpool.graphcore.ir.anchors import InAnchor, OutAnchor
+from graphpool.graphcore.ir.attrs import Attrs
+from graphpool.graphcore.ir.descs import UNKNOWN_DIM, UNTYPED_TENSOR
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.standard import PARENT_INDEX, constant_in, constant_op, onnx_op
+from graphpool.graphcore.ir.tensors import Constant, Weight
+
+_Identity: TypeAlias = tuple[str, Constant]
+"""A constant with its name. A recipe has none that the user gave it."""
+
+
+def finish(root: Graph) -> None:
+    _hoist_shared_weights(root)
+    root_pool = NamePool()
+    scopes: dict[Graph, tuple[NamePool, ChainMap[_Identity, OutAnchor]]] = {}
+    for graph in root.all_graphs():
+        if graph.parent_graph is None:
+            pool, visible = root_pool, ChainMap[_Identity, OutAnchor]()
+        else:
+            outer_pool, outer_visible = scopes[graph.parent_graph]
+            pool, visible = NamePool(outer_pool), outer_visible.new_child()
+        scopes[graph] = pool, visible
+        borrowed = _share_constants(graph, visible)
+        fixed = _name_results(graph, borrowed)
+        _name_values(graph, pool, fixed, borrowed)
+        # The plan lists initializers by name, so not even sibling graphs may share one.
+        root_pool.reserve(value.name for value in visible.maps[0].values())
+        _name_nodes(graph)
+    _record_result_shapes(root)
+
+
+def _identity(node: Node, constant: Constant) -> _Identity:
+    is_recipe = isinstance(constant, Weight) and not isinstance(constant.source, int)
+    return "" if is_recipe else node.outputs[0].name, constant
+
+
+def _hoist_shared_weights(root: Graph) -> None:
+    """Put a weight that several graphs hold in the root, so that its bytes are written once."""
+    if not root.subgraphs:
+        return
+    holders = [
+        (_identity(node, weight), node)
+        for node in root.all_nodes()
+        if isinstance(weight := constant_in(node.desc), Weight)
+    ]
+    counts = Counter(identity for identity, _ in holders)
+    in_root = {identity for identity, node in holders if node.graph is root}
+    first = root.nodes()[0]
+    for identity, node in holders:
+        if counts[identity] > 1 and identity not in in_root:
+            in_root.add(identity)
+            copy = root.add(node.desc, name=node.name, before=first)
+            copy.origin, copy.outputs[0].name = node.origin, node.outputs[0].name
+
+
+def _share_constants(
+    graph: Graph, visible: ChainMap[_Identity, OutAnchor]
+) -> dict[OutAnchor, OutAnchor]:
+    """Drop the copies of constants. Returns the outer value behind each stand-in of the graph."""
+    borrowed = {}
+    as_nodes = graph.root.attrs.get(NO_NEW_INITIALIZERS)
+    for node in sorted(graph.nodes(), key=lambda node: not node.pinned):
+        constant = constant_in(node.desc)
+        if constant is not None:
+            value = node.outputs[0]
+            first = visible.setdefault(_identity(node, constant), value)
+            if first is value:
+                if as_nodes and node not in graph.inputs:
+                    node.desc = constant_op(constant, "Const")
+            elif first.node.graph is graph:
+                value.replace_uses(first)
+                graph.remove(node)
+            else:
+                node.desc = replace(node.desc, type="Data", attrs=Attrs({OUTER_CONSTANT: True}))
+                borrowed[value] = first
+        elif graph.parent_node is not None and PARENT_INDEX in node.attrs:
+            captured = graph.parent_node.operand(node.attrs[PARENT_INDEX])
+            assert captured is not None
+            borrowed[node.outputs[0]] = captured
+    return borrowed
+
+
+def _name_results(graph: Graph, borrowed: dict[OutAnchor, OutAnchor]) -> set[OutAnchor]:
+    """Give each result a value of its own. Returns the values whose names come first."""
+    fixed = {value for node in graph if node.pinned for value in node.outputs}
+    fixed.update(node.outputs[0] for node in graph.inputs)
+    sink = graph.net_output
+    assert sink is not None
+    results = list(zip(sink.inputs, graph.attrs[RESULT_NAMES], strict=True))
+    named = {name: slot.peer for slot, name in results if slot.peer and slot.peer.name == name}
+    named = {name: value for name, value in named.items() if value not in borrowed}
+    fixed.update(named.values())
+    for slot, name in results:
+        if name not in named:
+            assert slot.peer is not None
+            is_free = slot.peer not in fixed and slot.peer not in borrowed
+            named[name] = slot.peer if is_free else _copy_of(slot)
+            named[name].name = name
+            fixed.add(named[name])
+        slot.set_peer(named[name])
+    return fixed
+
+
+def _copy_of(result: InAnchor) -> OutAnchor:
+    assert result.peer is not None
+    graph = result.node.graph
+    constant = constant_in(result.peer.node.desc)
+    if constant is not None and not isinstance(constant, Weight):
+        copy = graph.add(constant_op(constant, "Const"), before=result.node)
+    else:
+        identity = onnx_op("Identity", graph.root.attrs[OPSET], 1)
+        copy = graph.add(identity, [result.peer], before=result.node)
+    copy.outputs[0].fact = result.peer.fact
+    return copy.outputs[0]
+
+
+def _name_values(
+    graph: Graph, pool: NamePool, fixed: set[OutAnchor], borrowed: dict[OutAnchor, OutAnchor]
+) -> None:
+    values = [
+        value
+        for node in graph.nodes()
+        for value, port in zip(node.outputs, node.desc.outputs, strict=True)
+        if not port.optional and value not in borrowed
+    ]
+    # A name that has to be made up must not take one that a later value brings along.
+    renamed = []
+    for value in sorted(values, key=lambda value: value not in fixed):
+        if not value.name or value.name in pool:
+            renamed.append(value)
+        else:
+            pool.claim(value.name)
+    for value in renamed:
+        node = value.node
+        value.name = pool.claim(value.name, value.name or f"{node.name or node.type}_output")
+    for stand_in, outer in borrowed.items():
+        stand_in.name = outer.name
+
+
+def _name_nodes(graph: Graph) -> None:
+    """A node's name is optional, but onnxruntime refuses two that are the same."""
+    pool = NamePool()
+    repeated = []
+    for node in sorted(graph.nodes(), key=lambda node: not node.pinned):
+        if node.desc.traits.static_memory:
+            node.name = node.outputs[0].name
+        elif node.name and node.name in pool:
+            repeated.append(node)
+        else:
+            pool.reserve([node.name])
+    for node in repeated:
+        node.name = pool.claim(node.name)
+
+
+def _record_result_shapes(root: Graph) -> None:
+    """For the writer, which fills in the outputs' sizes when the user has fixed the inputs'."""
+    sink = root.net_output
+    assert sink is not None
+    ports = []
+    for port, value in zip(sink.desc.inputs, sink.in_data_peers(), strict=True):
+        desc = UNTYPED_TENSOR
+        if value.fact.shape is not None:
+            sizes = (dim if isinstance(dim, int) else UNKNOWN_DIM for dim in value.fact.shape)
+            desc = replace(desc, shape=tuple(sizes))
+        ports.append(port._replace(desc=desc))
+    sink.desc = replace(sink.desc, inputs=tuple(ports))

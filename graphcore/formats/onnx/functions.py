@@ -1,0 +1,124 @@
+"""Inlining a model's local functions. The model's own protos are never changed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+from graphpool.graphcore.errors import GraphError
+from graphpool.graphcore.formats.onnx.names import NamePool
+from graphpool.graphcore.formats.onnx.schema import pb
+from graphpool.graphcore.limits import MAX_NESTING, MAX_NODES
+
+FunctionKey: TypeAlias = tuple[str, str, str]
+
+
+class Inliner:
+    def __init__(self, model: pb.ModelProto) -> None:
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._sizes: dict[FunctionKey, int] = {}
+        self._values, self._nodes = NamePool(), NamePool()
+        if not self._functions:
+            return
+        if self._size_of(model.graph.node, ()) > MAX_NODES:
+            raise GraphError(f"inlining its functions would give more than {MAX_NODES} nodes")
+        for graph in (model.graph, *_nested_graphs(model.graph.node)):
+            self._values.reserve(_defined_in(graph))
+            self._nodes.reserve(node.name for node in graph.node)
+
+    def expand(self, nodes: Sequence[pb.NodeProto]) -> list[pb.NodeProto]:
+        """`nodes`, with each call replaced by what it calls. Calls inside subgraphs stay."""
+        if not self._functions:
+            return list(nodes)
+        expanded = []
+        pending = list(reversed(nodes))
+        while pending:
+            node = pending.pop()
+            function = self._functions.get((node.domain, node.op_type, node.overload))
+            if function is None:
+                expanded.append(node)
+            else:
+                pending += reversed(self._instantiate(node, function))
+        return expanded
+
+    def _size_of(self, nodes: Sequence[pb.NodeProto], callers: tuple[FunctionKey, ...]) -> int:
+        total = 0
+        for node in (*nodes, *(node for graph in _nested_graphs(nodes) for node in graph.node)):
+            key = node.domain, node.op_type, node.overload
+            if key in callers:
+                raise GraphError(f"the function {node.op_type!r} calls itself")
+            if key in self._functions and key not in self._sizes:
+                if len(callers) >= MAX_NESTING:
+                    raise GraphError(f"functions call each other more than {MAX_NESTING} deep")
+                self._sizes[key] = 1 + self._size_of(self._functions[key].node, (*callers, key))
+            total += self._sizes.get(key, 1)
+        return total
+
+    def _instantiate(self, call: pb.NodeProto, function: pb.FunctionProto) -> list[pb.NodeProto]:
+        if len(call.input) > len(function.input) or len(call.output) > len(function.output):
+            raise GraphError(
+                f"node {call.name!r} has more inputs or outputs than the function {call.op_type!r}"
+            )
+        prefix = call.name or call.op_type
+        names = dict.fromkeys(["", *function.input], "")
+        names.update(zip(function.input, call.input, strict=False))
+        forwarded = []
+        for formal, actual in zip(function.output, call.output, strict=False):
+            if actual and formal in names:  # It returns one of its inputs, or a value twice.
+                forwarded.append(
+                    pb.NodeProto(op_type="Identity", input=[names[formal]], output=[actual])
+                )
+            elif actual:
+                names[formal] = actual
+        arguments = {attribute.name: attribute for attribute in function.attribute_proto}
+        arguments.update((attribute.name, attribute) for attribute in call.attribute)
+
+        body = pb.GraphProto(node=function.node)
+        self._rename(body, names, prefix)
+        # Arguments go in last: a graph passed as one speaks in the caller's names.
+        for graph in (body, *_nested_graphs(body.node)):
+            for node in graph.node:
+                _bind_attributes(node, arguments)
+        return [*body.node, *forwarded]
+
+    def _rename(self, body: pb.GraphProto, names: dict[str, str], prefix: str) -> None:
+        def renamed(name: str) -> str:
+            if name not in names:
+                names[name] = self._values.claim(name, f"{prefix}/{name}")
+            return names[name]
+
+        for graph in (body, *_nested_graphs(body.node)):
+            for value in (*graph.input, *graph.output, *graph.value_info):
+                value.name = renamed(value.name)
+            for tensor in (*graph.initializer, *(s.values for s in graph.sparse_initializer)):
+                tensor.name = renamed(tensor.name)
+            for node in graph.node:
+                node.input[:] = [renamed(name) for name in node.input]
+                node.output[:] = [renamed(name) for name in node.output]
+                if node.name:
+                    node.name = self._nodes.claim(node.name, f"{prefix}/{node.name}")
+
+
+def _bind_attributes(node: pb.NodeProto, arguments: dict[str, pb.AttributeProto]) -> None:
+    for index in reversed(range(len(node.attribute))):
+        attribute = node.attribute[index]
+        name, reference = attribute.name, attribute.ref_attr_name
+        if reference in arguments:
+            attribute.CopyFrom(arguments[reference])
+            attribute.name = name
+        elif reference:  # Neither given nor defaulted, so the op's own default applies.
+            del node.attribute[index]
+
+
+def _nested_graphs(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.GraphProto]:
+    pending = list(nodes)
+    for node in pending:
+        for attribute in node.attribute:
+            for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+                yield graph
+                pending += graph.node
+
+
+def _defined_in(graph: pb.GraphProto) -> Iterator[str]:
+    yield from (value.name for value in graph.input)
+    yield from (tensor.name for tensor in graph.initializer)
+    yield from (sparse.values.name for sparse in graph.sparse_initializer)
+    yield from (name for node in graph.node for name in node.output)

@@ -1,0 +1,284 @@
+"""Reading one ONNX graph, and the graphs nested in it, into columns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from graphpool.graphcore.errors import GraphError, InputError
+from graphpool.graphcore.formats.onnx import conventions
+from graphpool.graphcore.formats.onnx.constants import ConstantReader
+from graphpool.graphcore.formats.onnx.functions import Inliner
+from graphpool.graphcore.formats.onnx.interface import type_fact
+from graphpool.graphcore.formats.onnx.names import NamePool
+from graphpool.graphcore.formats.onnx.schema import pb
+from graphpool.graphcore.formats.onnx.source import OnnxSource, Original
+from graphpool.graphcore.ir.attrs import Attrs
+from graphpool.graphcore.ir.descs import (
+    UNSET_TENSOR,
+    OpDesc,
+    untyped_inputs,
+    untyped_outputs,
+)
+from graphpool.graphcore.ir.flat import NONE, FlatGraph, Marks
+from graphpool.graphcore.ir.node import NO_ORIGIN, describe_node
+from graphpool.graphcore.ir.standard import (
+    FACT,
+    capture_op,
+    constant_op,
+    data_op,
+    net_output_op,
+    with_captures,
+)
+from graphpool.graphcore.limits import MAX_NESTING
+from graphpool.graphcore.op_facts import ONNX
+
+_FIRST_IR_WITH_DEFAULTS = 4
+_GRAPH_TYPES = (pb.AttributeProto.GRAPH, pb.AttributeProto.GRAPHS)
+_WITH_BODIES = {"If", "Loop", "Scan", "SequenceMap"}
+
+
+class ModelReader:
+    """What the graphs of one model share while they are being read."""
+
+    def __init__(self, source: OnnxSource, constants: ConstantReader) -> None:
+        self.source = source
+        self.constants = constants
+        self.inliner = Inliner(source.proto)
+        self.graph_names = NamePool()
+        self.has_defaults = source.proto.ir_version >= _FIRST_IR_WITH_DEFAULTS
+        self._descs: dict[Hashable, OpDesc] = {}
+
+    def desc_of(self, node: pb.NodeProto, input_count: int, outputs: Sequence[str]) -> OpDesc:
+        """Converted once for all equal nodes: this is what keeps reading a deep model quick."""
+        op_type = node.op_type
+        if op_type in _WITH_BODIES:
+            return self._convert(node, input_count, outputs)
+        attributes = [attribute.SerializeToString() for attribute in node.attribute]
+        used = len(outputs) if all(outputs) else tuple(map(bool, outputs))
+        key = (op_type, node.domain, input_count, used, *attributes)
+        desc = self._descs.get(key)
+        if desc is None:
+            desc = self._convert(node, input_count, outputs)
+            if not desc.traits.constant or len(attributes[0]) < 1024:
+                self._descs[key] = desc
+        return desc
+
+    def _convert(self, node: pb.NodeProto, input_count: int, outputs: Sequence[str]) -> OpDesc:
+        domain = conventions.ir_domain(node.domain)
+        if not isinstance(node.op_type, str) or not node.op_type:
+            raise InputError("it has no valid op type")
+        if (domain, node.op_type) == (ONNX, "Constant"):
+            if len(node.attribute) != 1 or len(outputs) != 1 or input_count:
+                raise InputError("a Constant has one attribute, one output and no input")
+            if node.attribute[0].name != "sparse_value":
+                return constant_op(self.constants.from_attribute(node.attribute[0]), "Const")
+        version = self.source.opsets.get(conventions.onnx_domain(domain))
+        if version is None:
+            raise InputError(
+                f"the model imports no opset of its domain {node.domain or 'ai.onnx'!r}"
+            )
+        plain = [attribute for attribute in node.attribute if attribute.type not in _GRAPH_TYPES]
+        ports = tuple(
+            port if name else port._replace(desc=UNSET_TENSOR, optional=True)
+            for port, name in zip(untyped_outputs(len(outputs)), outputs, strict=True)
+        )
+        attrs = Attrs((item.name, self.source.attributes.read(item)) for item in plain)
+        inputs = untyped_inputs(input_count)
+        return OpDesc(node.op_type, domain, version, attrs, inputs, ports, tuple(_bodies_of(node)))
+
+
+class GraphReader:
+    """One graph, which is also one scope of names."""
+
+    def __init__(
+        self,
+        model: ModelReader,
+        proto: pb.GraphProto,
+        outer: GraphReader | None = None,
+        parent_operands: _ParentOperands | None = None,
+    ) -> None:
+        self._model = model
+        self._proto = proto
+        self._outer = outer
+        self._parent_operands = parent_operands
+        self._depth: int = 0 if outer is None else outer._depth + 1
+        self._values: dict[str, int] = {"": NONE}
+        self._constants: dict[int, int] = {}
+        """The node of each value that is a constant."""
+        results = {conventions.RESULT_NAMES: [value.name for value in proto.output]}
+        self.flat = FlatGraph(
+            model.graph_names.claim(proto.name, proto.name or "graph"), Attrs(results)
+        )
+        self.number = len(model.source.model.graphs)
+        model.source.model.graphs.append(self.flat)
+
+    def read(self) -> None:
+        if self._depth > MAX_NESTING:
+            raise GraphError(f"subgraphs are nested more than {MAX_NESTING} deep")
+        self._read_inputs_and_initializers()
+        nodes = self._model.inliner.expand(self._proto.node)
+        first = len(self.flat.descs)
+        # Every output is named before any input is looked up, as nodes may be stored in any order.
+        inputs = [self._declare(node) for node in nodes]
+        values, flat = self._values, self.flat
+        for number, names in enumerate(inputs, first):
+            try:
+                flat.operands[number] = tuple([values[name] for name in names])
+            except KeyError:
+                flat.operands[number] = self._resolve_all(names, number)
+            if flat.descs[number].slots:
+                self._read_bodies(number, nodes[number - first])
+        results = [value.name for value in self._proto.output]
+        if not all(results):
+            raise GraphError(f"an output of graph {flat.name!r} has no name")
+        operands = self._resolve_all(results, None)
+        flat.append(net_output_op(len(results)), operands, origin=self._origin(self._proto))
+
+    def _read_inputs_and_initializers(self) -> None:
+        model, is_root = self._model, self._outer is None
+        tensors = {tensor.name: tensor for tensor in self._proto.initializer}
+        sparse = {tensor.values.name: tensor for tensor in self._proto.sparse_initializer}
+        if len(tensors) + len(sparse) < len(self._proto.initializer) + len(
+            self._proto.sparse_initializer
+        ):
+            raise GraphError(f"two initializers of graph {self.flat.name!r} have the same name")
+        if is_root and not model.has_defaults:
+            self.flat.attrs |= {conventions.NO_NEW_INITIALIZERS: True}
+        inputs = []
+        for value in self._proto.input:
+            default = tensors.get(value.name)
+            if default is not None and not model.has_defaults:
+                if is_root:
+                    inputs.append(self._add_listed_constant(tensors.pop(value.name)))
+            elif default is not None and is_root:
+                inputs.append(self._add_variable(value, tensors.pop(value.name)))
+            elif value.name not in sparse:
+                tensors.pop(value.name, None)  # A body's parameters are always given.
+                fact = model.source.interface.fact_of(value) if is_root else type_fact(value.type)
+                inputs.append(self._add(data_op(fact), value.name, value))
+        self.flat.inputs = tuple(inputs)
+        for name, tensor in tensors.items():
+            self._add(self._initializer_op(tensor), name, tensor)
+        for name, content in sparse.items():
+            held = model.source.attributes.withhold(pb.AttributeProto(sparse_tensor=content))
+            desc = OpDesc(
+                conventions.SPARSE_INITIALIZER, attrs=Attrs(value=held), outputs=untyped_outputs(1)
+            )
+            self.flat.marks[self._add(desc, name, None)] = Marks(pinned=True)
+
+    def _initializer_op(self, tensor: pb.TensorProto, *, overridable: bool = False) -> OpDesc:
+        constants = self._model.constants
+        try:
+            if overridable:
+                return constant_op(constants.default_of_input(tensor), "Variable")
+            return constant_op(constants.from_tensor(tensor))
+        except InputError as error:
+            raise InputError(f"initializer {tensor.name!r}: {error}") from error
+
+    def _add_variable(self, declared: pb.ValueInfoProto, tensor: pb.TensorProto) -> int:
+        fact = self._model.source.interface.fact_of(declared)
+        desc = self._initializer_op(tensor, overridable=True).with_attrs(**{FACT: fact})
+        return self._add(desc, tensor.name, tensor)
+
+    def _add_listed_constant(self, tensor: pb.TensorProto) -> int:
+        """A constant that is among the inputs must stay, so passes get a copy to work on."""
+        desc = self._initializer_op(tensor)
+        listed = self._add(desc, tensor.name, tensor)
+        self.flat.marks[listed] = Marks(pinned=True)
+        del self._values[tensor.name]
+        self._add(desc, tensor.name, tensor)
+        return listed
+
+    def _add(self, desc: OpDesc, name: str, original: Original | None) -> int:
+        origin = NO_ORIGIN if original is None else self._origin(original)
+        self._define(self.flat.append(desc, (), "", [name], origin), [name])
+        return len(self.flat.descs) - 1
+
+    def _origin(self, original: Original) -> int:
+        originals = self._model.source.originals
+        originals.append(original)
+        return len(originals) - 1
+
+    def _declare(self, node: pb.NodeProto) -> list[str]:
+        inputs, outputs = node.input[:], node.output[:]
+        try:
+            desc = self._model.desc_of(node, len(inputs), outputs)
+        except InputError as error:
+            where = describe_node(
+                node.op_type, node.name or next(iter(outputs), ""), self.flat.name
+            )
+            raise InputError(f"{where}: {error}") from error
+        self._define(self.flat.append(desc, (), node.name, outputs, self._origin(node)), outputs)
+        return inputs
+
+    def _define(self, first_value: int, names: Sequence[str]) -> None:
+        """Name the outputs of the last node."""
+        for value, name in enumerate(names, first_value):
+            if name and self._values.setdefault(name, value) != value:
+                where = self.flat.describe(len(self.flat.descs) - 1)
+                raise GraphError(f"{where}: its output {name!r} is defined a second time")
+        if self.flat.descs[-1].traits.constant:
+            self._constants[first_value] = len(self.flat.descs) - 1
+
+    def _resolve_all(self, names: Sequence[str], reader: int | None) -> tuple[int, ...]:
+        operands = []
+        for name in names:
+            value = self._resolve(name)
+            if value is None:
+                who = f"graph {self.flat.name!r}: its output"
+                if reader is not None:
+                    who = f"{self.flat.describe(reader)}: its input"
+                raise GraphError(
+                    f"{who} {name!r} is dangling: no node, input or initializer gives it"
+                )
+            operands.append(value)
+        return tuple(operands)
+
+    def _resolve(self, name: str) -> int | None:
+        """The value of this name. One from further out gets a stand-in here, on first use."""
+        if name in self._values or self._outer is None or self._parent_operands is None:
+            return self._values.get(name)
+        outer = self._outer
+        value = outer._resolve(name)
+        if value is None:
+            return None
+        if value in outer._constants:  # A copy, so that the body can fold it.
+            node = outer._constants[value]
+            desc, origin = outer.flat.descs[node], outer.flat.origins[node]
+        else:
+            desc, origin = capture_op(self._parent_operands.capture(value)), NO_ORIGIN
+        self._define(self.flat.append(desc, (), "", [name], origin), [name])
+        return self._values[name]
+
+    def _read_bodies(self, number: int, node: pb.NodeProto) -> None:
+        operands = _ParentOperands(self.flat.operands[number])
+        bodies = []
+        for proto in _bodies_of(node).values():
+            body = GraphReader(self._model, proto, self, operands)
+            body.read()
+            bodies.append(body.number)
+        self.flat.subgraphs[number] = tuple(bodies)
+        self.flat.operands[number] = (*operands.own, *operands.captured)
+        self.flat.descs[number] = with_captures(self.flat.descs[number], len(operands.captured))
+
+
+class _ParentOperands:
+    """The inputs of a node with subgraphs, which grow as its bodies capture values."""
+
+    def __init__(self, own: tuple[int, ...]) -> None:
+        self.own = own
+        self.captured: dict[int, int] = {}
+
+    def capture(self, value: int) -> int:
+        return self.captured.setdefault(value, len(self.own) + len(self.captured))
+
+
+def _bodies_of(node: pb.NodeProto) -> dict[str, pb.GraphProto]:
+    """By slot, in reverse order of name, which puts `then_branch` before `else_branch`."""
+    bodies = {}
+    for attribute in sorted(node.attribute, key=lambda item: item.name, reverse=True):
+        if attribute.type == pb.AttributeProto.GRAPH:
+            bodies[attribute.name] = attribute.g
+        for index, graph in enumerate(attribute.graphs):
+            bodies[conventions.list_slot(attribute.name, index)] = graph
+    return bodies

@@ -1,0 +1,143 @@
+"""A model's declared inputs: the facts that they promise, and the sizes that the user fixes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from graphpool.graphcore.errors import InputError, unknown_name
+from graphpool.graphcore.formats.onnx.schema import pb
+from graphpool.graphcore.ir.dtypes import FROM_ONNX, DType
+from graphpool.graphcore.limits import MAX_RANK
+from graphpool.graphcore.shapes.dims import Dim, symbol
+from graphpool.graphcore.shapes.facts import UNKNOWN, Fact
+
+# Exporters write these for "any size", so two dims that bear one need not agree.
+_PLACEHOLDER_NAMES = {"none", "null", "unk", "unknown", "dyn", "dynamic", "any"}
+
+
+class Interface:
+    """The root graph's inputs, with `dims` fixed by name and `shapes` fixed by input."""
+
+    def __init__(
+        self,
+        inputs: Sequence[pb.ValueInfoProto],
+        dims: Mapping[str, int],
+        shapes: Mapping[str, Sequence[int]],
+    ) -> None:
+        named = [dim.dim_param for value in inputs for dim in _dims_of(value.type)]
+        for name in dims:
+            if not name or name not in named:
+                raise unknown_name("dynamic dim", name, filter(None, named))
+        self._sizes = dict(dims)
+        self._shapes = shapes
+        self._symbols: dict[str, int] = {}
+        declared = {value.name: value.type for value in inputs}
+        for name, shape in shapes.items():
+            if name not in declared:
+                raise unknown_name("input", name, declared)
+            self._learn_sizes(name, declared[name], shape)
+
+    @property
+    def fixes_sizes(self) -> bool:
+        return bool(self._sizes or self._shapes)
+
+    def fixed(self, value: pb.ValueInfoProto) -> pb.ValueInfoProto:
+        """A copy of a declaration, with each dim that the user fixed by name filled in."""
+        copy = pb.ValueInfoProto()
+        copy.CopyFrom(value)
+        for dim in _dims_of(copy.type):
+            if dim.dim_param in self._sizes:
+                dim.dim_value = self._sizes[dim.dim_param]
+        return copy
+
+    def fixed_input(self, value: pb.ValueInfoProto) -> pb.ValueInfoProto:
+        copy = self.fixed(value)
+        if value.name in self._shapes:
+            fill_shape(copy, self._shapes[value.name])
+        return copy
+
+    def fact_of(self, value: pb.ValueInfoProto) -> Fact:
+        """What a root input promises. Dims of the same name are the same symbol."""
+        declared = self.fixed_input(value).type
+        fact = type_fact(declared)
+        if fact.container != "tensor" or not declared.tensor_type.HasField("shape"):
+            return fact
+        dims = declared.tensor_type.shape.dim
+        if len(dims) > MAX_RANK:
+            raise InputError(f"input {value.name!r} has {len(dims)} dims; the limit is {MAX_RANK}")
+        return Fact(fact.dtype, tuple(map(self._dim, dims)))
+
+    def _dim(self, dim: pb.TensorShapeProto.Dimension) -> Dim | None:
+        if _is_static(dim):
+            return dim.dim_value
+        if _is_placeholder(dim.dim_param):
+            return None
+        return symbol(self._symbols.setdefault(dim.dim_param, len(self._symbols)))
+
+    def _learn_sizes(self, name: str, declared: pb.TypeProto, shape: Sequence[int]) -> None:
+        where = f"the shape {list(shape)} does not fit input {name!r}"
+        if not declared.HasField("tensor_type"):
+            raise InputError(f"{where}, which is not a tensor")
+        dims = declared.tensor_type.shape.dim
+        if declared.tensor_type.HasField("shape") and len(dims) != len(shape):
+            raise InputError(f"{where}, which has {len(dims)} dims")
+        for axis, (dim, size) in enumerate(zip(dims, shape, strict=False)):
+            if _is_static(dim) and dim.dim_value != size:
+                raise InputError(f"{where}, whose dim {axis} is always {dim.dim_value}")
+            label = dim.dim_param
+            if not _is_placeholder(label) and self._sizes.setdefault(label, size) != size:
+                raise InputError(f"{where}: {label!r} is already fixed to {self._sizes[label]}")
+
+
+def type_fact(declared: pb.TypeProto) -> Fact:
+    """A declared type without its shape, which only the root's inputs can be trusted on."""
+    match declared.WhichOneof("value"):
+        case "tensor_type":
+            dtype = FROM_ONNX.get(declared.tensor_type.elem_type, DType.UNDEFINED)
+            return Fact(None if dtype is DType.UNDEFINED else dtype)
+        case "sequence_type":
+            return Fact(container="sequence", element=type_fact(declared.sequence_type.elem_type))
+        case "optional_type":
+            return Fact(container="optional", element=type_fact(declared.optional_type.elem_type))
+    return UNKNOWN
+
+
+def type_text(declared: pb.TypeProto) -> str:
+    """Such as `float32[batch, 3]` or `sequence<int64[?]>`."""
+    kind = (declared.WhichOneof("value") or "unknown").removesuffix("_type")
+    if kind in ("sequence", "optional"):
+        return f"{kind}<{type_text(getattr(declared, f'{kind}_type').elem_type)}>"
+    if kind != "tensor":
+        return kind
+    dtype, tensor = type_fact(declared).dtype or DType.UNDEFINED, declared.tensor_type
+    dims = (dim.dim_value if _is_static(dim) else dim.dim_param or "?" for dim in tensor.shape.dim)
+    return f"{dtype}[{', '.join(map(str, dims))}]" if tensor.HasField("shape") else dtype.value
+
+
+def fill_shape(value: pb.ValueInfoProto, sizes: Sequence[int]) -> None:
+    """Write each size that is not negative into a tensor's declaration of that rank, or of none."""
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape"):
+        tensor.shape.SetInParent()
+        tensor.shape.dim.extend(pb.TensorShapeProto.Dimension() for _ in sizes)
+    if len(tensor.shape.dim) == len(sizes):
+        for dim, size in zip(tensor.shape.dim, sizes, strict=True):
+            if size >= 0:
+                dim.dim_value = size
+
+
+def _is_static(dim: pb.TensorShapeProto.Dimension) -> bool:
+    return dim.HasField("dim_value") and dim.dim_value >= 0
+
+
+def _is_placeholder(name: str) -> bool:
+    if not isinstance(name, str):  # Protobuf hands over what is not UTF-8 as bytes.
+        return True
+    return not any(map(str.isalpha, name)) or name.strip().lower() in _PLACEHOLDER_NAMES
+
+
+def _dims_of(declared: pb.TypeProto) -> Iterator[pb.TensorShapeProto.Dimension]:
+    if declared.HasField("sequence_type"):
+        yield from _dims_of(declared.sequence_type.elem_type)
+    elif declared.HasField("optional_type"):
+        yield from _dims_of(declared.optional_type.elem_type)
+    else:
+        yield from declared.tensor_type.shape.dim

@@ -1,0 +1,104 @@
+"""Reading an ONNX model: check it, inline its functions, and set its weights aside."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.formats.onnx.attributes import AttributeTable
+from graphpool.graphcore.formats.onnx.constants import ConstantReader, count_readers
+from graphpool.graphcore.formats.onnx.conventions import OPSET, ir_domain, onnx_domain
+from graphpool.graphcore.formats.onnx.graph_reader import GraphReader, ModelReader
+from graphpool.graphcore.formats.onnx.interface import Interface
+from graphpool.graphcore.formats.onnx.loading import TensorFinder, load_proto
+from graphpool.graphcore.formats.onnx.schema import pb
+from graphpool.graphcore.formats.onnx.source import OnnxSource
+from graphpool.graphcore.formats.pinning import pin, require_names
+from graphpool.graphcore.formats.weights import FileStamp
+from graphpool.graphcore.ir.flat_order import in_topological_order
+from graphpool.graphcore.ir.verify import verify_model
+from graphpool.graphcore.op_facts import OLDEST_OPSET
+
+
+def read_model(
+    model: str | os.PathLike[str] | pb.ModelProto,
+    *,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    keep: Iterable[str] = (),
+) -> OnnxSource:
+    """Read a file or a proto, which is left as it is. Bad input raises `InputError`.
+
+    `dims` fixes dynamic dims by name, and `shapes` whole inputs. `keep` names the nodes and
+    tensors that must survive.
+    """
+    if isinstance(model, pb.ModelProto):
+        return _read(model, None, None, dims or {}, shapes or {}, set(keep))
+    path = Path(model)
+    try:
+        proto, stamp = load_proto(path)
+        return _read(proto, path, stamp, dims or {}, shapes or {}, set(keep))
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from error
+
+
+def _read(
+    proto: pb.ModelProto,
+    path: Path | None,
+    stamp: FileStamp | None,
+    dims: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
+    keep: set[str],
+) -> OnnxSource:
+    if not proto.HasField("graph") or not proto.opset_import:
+        lacking = "opset" if proto.HasField("graph") else "graph"
+        raise InputError(f"it has no {lacking}: it is truncated, or is not an ONNX model")
+    if proto.training_info:
+        raise InputError("it has `training_info`, which graphpool does not compile")
+    tensors = TensorFinder(path, stamp)
+    interface = Interface(proto.graph.input, dims, shapes)
+    source = OnnxSource(proto, path, _opsets_of(proto), interface, AttributeTable(tensors))
+    constants = ConstantReader(tensors, source.weights)
+    GraphReader(ModelReader(source, constants), proto.graph).read()
+
+    flat = source.model
+    flat.root.attrs |= {OPSET: source.opsets.get("", OLDEST_OPSET)}
+    _require_text(source)
+    verify_model(flat)
+    require_names(flat, keep)
+    pin(flat, keep | _named_outside_the_graph(proto))
+    flat.graphs = [in_topological_order(graph) for graph in flat.graphs]
+    for graph in flat.graphs:
+        constants.apply_roles(graph)
+    count_readers(flat.graphs)
+    return source
+
+
+def _opsets_of(proto: pb.ModelProto) -> dict[str, int]:
+    # Where a function and the model both import a domain, ONNX requires that the ops mean the same.
+    imports = [entry for function in proto.functions for entry in function.opset_import]
+    imports += proto.opset_import
+    opsets = {onnx_domain(ir_domain(entry.domain)): entry.version for entry in imports}
+    uses_default_domain = any(not node.domain for node in proto.graph.node)
+    if uses_default_domain and opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
+        raise InputError(
+            f"it has opset {opsets['']}, and the oldest that graphpool reads is {OLDEST_OPSET}: "
+            "convert it with onnx.version_converter"
+        )
+    return opsets
+
+
+def _require_text(source: OnnxSource) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    for graph in source.model.graphs:
+        if set(map(type, (graph.name, *graph.names, *graph.value_names))) != {str}:
+            raise InputError(f"a name in graph {graph.name!r} is not UTF-8: the file is damaged")
+
+
+def _named_outside_the_graph(proto: pb.ModelProto) -> set[str]:
+    """The tensors that quantisation annotations refer to."""
+    names = set()
+    for annotation in proto.graph.quantization_annotation:
+        names.add(annotation.tensor_name)
+        names.update(entry.value for entry in annotation.quant_parameter_tensor_names)
+    return names

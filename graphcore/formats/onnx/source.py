@@ -1,0 +1,61 @@
+"""An ONNX model that has been read."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+from graphpool.graphcore.formats.files import OutputFiles
+from graphpool.graphcore.formats.onnx import writer
+from graphpool.graphcore.formats.onnx.attributes import AttributeTable
+from graphpool.graphcore.formats.onnx.interface import Interface, type_text
+from graphpool.graphcore.formats.onnx.schema import pb
+from graphpool.graphcore.formats.source import ModelFormat
+from graphpool.graphcore.formats.weights import WeightStore
+from graphpool.graphcore.ir.flat import FlatModel
+
+Original: TypeAlias = pb.NodeProto | pb.TensorProto | pb.ValueInfoProto | pb.GraphProto
+
+_EXPORTERS_GRAPH_NAMES = {
+    *("graph", "main", "main_graph", "model", "tf2onnx"),
+    *("torch-jit-export", "torch_jit", "torch_jit_export"),
+}
+
+
+@dataclass
+class OnnxSource:
+    proto: pb.ModelProto
+    path: Path | None
+    opsets: dict[str, int]
+    """By ONNX's domain name, those of inlined functions included."""
+    interface: Interface
+    attributes: AttributeTable
+    model: FlatModel = field(default_factory=lambda: FlatModel([]))
+    weights: WeightStore = field(default_factory=WeightStore)
+    originals: list[Original] = field(default_factory=list)
+    """What each node was read from, by its `origin`; for a `NetOutput`, the graph."""
+    format: ModelFormat = "onnx"
+
+    @property
+    def graph_name(self) -> str:
+        name = self.proto.graph.name
+        return "" if name.lower() in _EXPORTERS_GRAPH_NAMES else name
+
+    def declared_types(self) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+        graph = self.proto.graph
+        inputs = [(value.name, type_text(value.type)) for value in graph.input]
+        return inputs, [(value.name, type_text(value.type)) for value in graph.output]
+
+    def write(
+        self, compiled: FlatModel, path: Path, files: OutputFiles, external_data: bool
+    ) -> None:
+        writer.write_model(self, compiled, path, files, external_data)
+
+    def to_proto(self, compiled: FlatModel) -> pb.ModelProto:
+        return writer.to_proto(self, compiled)
+
+    @cached_property
+    def stored_types(self) -> dict[str, pb.ValueInfoProto]:
+        """The `value_info` of all graphs, by name."""
+        graphs = (item for item in self.originals if isinstance(item, pb.GraphProto))
+        return {value.name: value for graph in graphs for value in graph.value_info}

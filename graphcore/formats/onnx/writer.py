@@ -1,0 +1,264 @@
+"""Writing a finished graph as ONNX. Weights stream from where they were, one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from google.protobuf.message import Message
+
+from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.formats.files import OutputFiles
+from graphpool.graphcore.formats.onnx import conventions, wire
+from graphpool.graphcore.formats.onnx.interface import fill_shape
+from graphpool.graphcore.formats.onnx.schema import pb
+from graphpool.graphcore.formats.onnx.wire import Deferred, Pieces
+from graphpool.graphcore.ir.descs import UNKNOWN_RANK, OpDesc
+from graphpool.graphcore.ir.dtypes import TO_ONNX, DType
+from graphpool.graphcore.ir.flat import FlatGraph, FlatModel
+from graphpool.graphcore.ir.node import NO_ORIGIN
+from graphpool.graphcore.ir.standard import CAPTURES, own_input_count
+from graphpool.graphcore.ir.tensors import Constant, Weight
+from graphpool.graphcore.op_facts import GE, OLDEST_OPSET, UNKNOWN_OP
+
+if TYPE_CHECKING:
+    from graphpool.graphcore.formats.onnx.source import OnnxSource, Original
+
+MAX_FILE_BYTES = (1 << 31) - 1
+"""Protobuf parses nothing larger."""
+
+_MIN_EXTERNAL_BYTES = 1024
+_PAGE_BYTES = 4096  # A runtime can map a tensor that starts on a page.
+
+_GRAPH_CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
+
+
+def to_proto(source: OnnxSource, model: FlatModel) -> pb.ModelProto:
+    pieces = _Writer(source, model, None).model()
+    if wire.length_of(pieces) > MAX_FILE_BYTES:
+        raise InputError("the model is too large for one protobuf message: save it to a file")
+    return pb.ModelProto.FromString(b"".join(wire.chunks_of(pieces)))
+
+
+def write_model(
+    source: OnnxSource, model: FlatModel, path: Path, files: OutputFiles, external_data: bool
+) -> None:
+    """Write `path` and, if asked to or if the model is too large for one file, `path.data`."""
+    pieces = [] if external_data else _Writer(source, model, None).model()
+    if external_data or wire.length_of(pieces) > MAX_FILE_BYTES:
+        data_path = _data_path(source, path)
+        writer = _Writer(source, model, data_path.name)
+        pieces = writer.model()
+        with files.open(data_path) as stream:
+            stream.writelines(wire.chunks_of(writer.external))
+    with files.open(path) as stream:
+        stream.writelines(wire.chunks_of(pieces))
+
+
+def _data_path(source: OnnxSource, path: Path) -> Path:
+    """Never a file that the source model still needs afterwards."""
+    replaces_source = source.path is not None and path.resolve() == source.path.resolve()
+    needed = set() if replaces_source else source.weights.files
+    names = (f"{path.name}{f'.{number}' if number else ''}.data" for number in count())
+    return next(beside for beside in map(path.with_name, names) if beside.resolve() not in needed)
+
+
+class _Writer:
+    def __init__(self, source: OnnxSource, model: FlatModel, data_file: str | None) -> None:
+        self._source = source
+        self._graphs = model.graphs
+        self._data_file = data_file
+        self._templates: dict[OpDesc, pb.NodeProto] = {}
+        self._domains: set[str] = set()
+        self.external: Pieces = []
+        self._external_bytes = 0
+
+    def model(self) -> Pieces:
+        graph = self._graph(self._graphs[0])
+        header = pb.ModelProto(**_fields_except(self._source.proto, "graph", "functions"))
+        opsets = {"": OLDEST_OPSET} | self._source.opsets
+        imported = set()
+        for entry in header.opset_import:
+            domain = conventions.onnx_domain(conventions.ir_domain(entry.domain))
+            entry.version = opsets[domain]
+            imported.add(domain)
+        for domain in sorted(self._domains - imported):
+            header.opset_import.add(domain=domain, version=opsets[domain])
+        return [header.SerializeToString(), *wire.field(pb.ModelProto.GRAPH_FIELD_NUMBER, graph)]
+
+    def _graph(self, graph: FlatGraph) -> Pieces:
+        names = [*graph.value_names, ""]  # An unlinked input, -1, finds the empty name.
+        first_values = graph.first_values()
+        sink = next(node for node, desc in enumerate(graph.descs) if desc.traits.sink)
+        rest = self._declarations(graph, sink, names, first_values)
+        nodes: Pieces = []
+        initializers: Pieces = []
+        run = pb.GraphProto()  # Consecutive nodes that protobuf can write by itself.
+
+        for number, desc in enumerate(graph.descs):
+            outputs = names[first_values[number] : first_values[number + 1]]
+            original = self._original(graph, number)
+            if desc.traits.static_memory:
+                tensor = self._tensor(desc.attrs["value"], outputs[0], original)
+                initializers += wire.field(pb.GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
+            elif desc.domain != GE or desc.traits.constant:
+                inputs = [names[value] for value in graph.operands[number]]
+                nested = self._nested_attributes(graph, number)
+                node = pb.NodeProto() if nested else run.node.add()
+                self._fill_node(node, desc, graph.names[number], inputs, outputs, original)
+                if nested:
+                    content = [node.SerializeToString(), *nested]
+                    nodes.append(run.SerializeToString())
+                    nodes += wire.field(pb.GraphProto.NODE_FIELD_NUMBER, content)
+                    run = pb.GraphProto()
+            elif desc.type == conventions.SPARSE_INITIALIZER:
+                held = self._source.attributes.write("value", desc.attrs["value"])
+                rest.sparse_initializer.append(held.sparse_tensor)
+                rest.sparse_initializer[-1].values.name = outputs[0]
+        return [*nodes, run.SerializeToString(), *initializers, rest.SerializeToString()]
+
+    def _original(self, graph: FlatGraph, node: int) -> Original | None:
+        origin = graph.origins[node]
+        return None if origin == NO_ORIGIN else self._source.originals[origin]
+
+    def _fill_node(
+        self,
+        node: pb.NodeProto,
+        desc: OpDesc,
+        name: str,
+        inputs: list[str],
+        outputs: list[str],
+        original: Original | None,
+    ) -> None:
+        node.CopyFrom(self._templates.get(desc) or self._template(desc))
+        node.input.extend(inputs[: own_input_count(desc)] if desc.slots else inputs)
+        node.output.extend(outputs)
+        if name:
+            node.name = name
+        if isinstance(original, pb.NodeProto):
+            _copy_metadata(original, node)
+            if original.device_configurations and (original.input, original.output) == (
+                node.input,
+                node.output,
+            ):
+                node.device_configurations.extend(original.device_configurations)
+
+    def _template(self, desc: OpDesc) -> pb.NodeProto:
+        node = self._templates[desc] = pb.NodeProto(op_type="Constant")
+        if not desc.traits.constant:
+            node.op_type = desc.type
+            if domain := conventions.onnx_domain(desc.domain):
+                node.domain = domain
+            attrs = desc.attrs.without(CAPTURES) if desc.slots else desc.attrs
+            node.attribute.extend(self._source.attributes.write(*item) for item in attrs.items())
+        self._domains.add(node.domain)
+        return node
+
+    def _nested_attributes(self, graph: FlatGraph, node: int) -> Pieces:
+        """The attributes that hold a graph or a constant, and so may hold weights."""
+        desc, kinds = graph.descs[node], pb.AttributeProto
+        if not desc.slots and not desc.traits.constant:
+            return []
+        attributes: dict[str, Pieces] = {}
+        if desc.traits.constant:
+            header = pb.AttributeProto(name="value", type=kinds.TENSOR).SerializeToString()
+            tensor = self._tensor(desc.attrs["value"], "", None)
+            attributes["value"] = [header, *wire.field(kinds.T_FIELD_NUMBER, tensor)]
+        for slot, body in zip(desc.slots, graph.subgraphs.get(node, ()), strict=True):
+            name, is_list = conventions.slot_attribute(slot)
+            head = pb.AttributeProto(name=name, type=kinds.GRAPHS if is_list else kinds.GRAPH)
+            number = kinds.GRAPHS_FIELD_NUMBER if is_list else kinds.G_FIELD_NUMBER
+            pieces = attributes.setdefault(name, [head.SerializeToString()])
+            pieces += wire.field(number, self._graph(self._graphs[body]))
+        fields = (wire.field(pb.NodeProto.ATTRIBUTE_FIELD_NUMBER, a) for a in attributes.values())
+        return [piece for field in fields for piece in field]
+
+    def _tensor(self, constant: Constant, name: str, original: Original | None) -> Pieces:
+        weights = self._source.weights
+        header = pb.TensorProto(dims=constant.shape, data_type=TO_ONNX[constant.dtype])
+        if name:
+            header.name = name
+        if isinstance(original, pb.TensorProto):
+            _copy_metadata(original, header)
+        data = Deferred(weights.nbytes(constant), partial(weights.chunks, constant))
+        if constant.dtype is DType.STRING:  # Its bytes are a `string_data` field already.
+            return [header.SerializeToString(), data]
+        # Literals stay inside: shape inference cannot read external data.
+        is_large = isinstance(constant, Weight) and data.length >= _MIN_EXTERNAL_BYTES
+        if self._data_file is None or not is_large:
+            return [header.SerializeToString(), *wire.field(header.RAW_DATA_FIELD_NUMBER, [data])]
+        padding = bytes(-self._external_bytes % _PAGE_BYTES)
+        offset = self._external_bytes + len(padding)
+        self.external += [padding, data]
+        self._external_bytes = offset + data.length
+        header.data_location = pb.TensorProto.EXTERNAL
+        for key, value in (
+            ("location", self._data_file),
+            ("offset", offset),
+            ("length", data.length),
+        ):
+            header.external_data.add(key=key, value=str(value))
+        return [header.SerializeToString()]
+
+    def _declarations(
+        self, graph: FlatGraph, sink: int, names: list[str], first_values: list[int]
+    ) -> pb.GraphProto:
+        """All of a graph but its nodes and initializers."""
+        interface = self._source.interface
+        original = self._original(graph, sink)
+        assert isinstance(original, pb.GraphProto)
+        proto = pb.GraphProto(**_fields_except(original, *_GRAPH_CONTENT))
+        proto.name = original.name or graph.name
+
+        def declare(values: Any, declared: pb.ValueInfoProto, value: int) -> None:
+            values.append(interface.fixed(declared))
+            values[-1].name = names[value]
+
+        is_root = graph is self._graphs[0]
+        if is_root:
+            proto.input.extend(map(interface.fixed_input, original.input))
+        for node in () if is_root else graph.inputs:
+            formal = self._original(graph, node)
+            assert isinstance(formal, pb.ValueInfoProto)
+            declare(proto.input, formal, first_values[node])
+        outputs = {value.name: value for value in original.output}
+        results = (
+            graph.attrs[conventions.RESULT_NAMES],
+            graph.operands[sink],
+            graph.descs[sink].inputs,
+        )
+        for name, value, port in zip(*results, strict=True):
+            declare(proto.output, outputs[name], value)
+            if is_root and interface.fixes_sizes and port.desc.shape != UNKNOWN_RANK:
+                fill_shape(proto.output[-1], port.desc.shape)
+        for declared, value in self._types_of_unknown_ops(graph, first_values):
+            if value not in graph.operands[sink]:
+                declare(proto.value_info, declared, value)
+        return proto
+
+    def _types_of_unknown_ops(
+        self, graph: FlatGraph, first_values: list[int]
+    ) -> Iterator[tuple[pb.ValueInfoProto, int]]:
+        """Stored types may be stale and are dropped, except where no runtime could infer them."""
+        for number, desc in enumerate(graph.descs):
+            node = self._original(graph, number) if desc.traits is UNKNOWN_OP else None
+            if isinstance(node, pb.NodeProto):
+                for value, name in enumerate(node.output, first_values[number]):
+                    if declared := self._source.stored_types.get(name):
+                        yield declared, value
+
+
+def _fields_except(message: Message, *names: str) -> dict[str, Any]:
+    return {field.name: value for field, value in message.ListFields() if field.name not in names}
+
+
+def _copy_metadata(
+    original: pb.NodeProto | pb.TensorProto, copy: pb.NodeProto | pb.TensorProto
+) -> None:
+    if original.doc_string:
+        copy.doc_string = original.doc_string
+    if original.metadata_props:
+        copy.metadata_props.MergeFrom(original.metadata_props)

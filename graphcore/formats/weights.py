@@ -1,0 +1,142 @@
+"""The submitter's side of weights: where their bytes are, and how a recipe becomes bytes."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from blake3 import blake3
+
+from graphpool.graphcore.errors import CompileError, InputError
+from graphpool.graphcore.ir.dtypes import NUMPY_DTYPES, DType
+from graphpool.graphcore.ir.tensors import Array, Constant, Fill, Recipe, Tensor, Weight
+
+Buffer: TypeAlias = bytes | memoryview
+
+_CHUNK_BYTES = 1 << 22
+
+
+class FileStamp(NamedTuple):
+    """Enough of a file's status to notice that it was rewritten."""
+
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+@dataclass(frozen=True, slots=True)
+class FileRange:
+    """Bytes that stay in their file until they are needed, and are then read piece by piece."""
+
+    path: Path
+    stamp: FileStamp
+    offset: int
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def chunks(self, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
+        try:
+            with self.path.open("rb") as file:
+                if FileStamp.of(os.fstat(file.fileno())) != self.stamp:
+                    raise InputError(f"{self.path} has changed since it was read: compile again")
+                file.seek(self.offset)
+                for start in range(0, self.length, size):
+                    yield file.read(min(size, self.length - start))
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {error.strerror}") from error
+
+
+Stored: TypeAlias = bytes | FileRange
+
+
+def read_whole(stored: Stored) -> bytes:
+    return stored if isinstance(stored, bytes) else b"".join(stored.chunks(stored.length or 1))
+
+
+def _chunks(stored: Stored) -> Iterator[bytes]:
+    return iter((stored,)) if isinstance(stored, bytes) else stored.chunks()
+
+
+class WeightStore:
+    """The weight table of one model. A `Weight`'s slot is its index here."""
+
+    def __init__(self) -> None:
+        self._stored: list[Stored] = []
+        self.digests: list[bytes] = []
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(stored) for stored in self._stored]
+
+    @property
+    def files(self) -> set[Path]:
+        return {stored.path for stored in self._stored if isinstance(stored, FileRange)}
+
+    def add(self, dtype: DType, shape: tuple[int, ...], stored: Stored) -> Weight:
+        """Register a tensor. This reads its bytes once, for the digest and the fill."""
+        hasher = blake3()
+        fills = _fill_patterns(dtype) if len(stored) else {}
+        for chunk in _chunks(stored):
+            hasher.update(chunk)
+            fills = {fill: one for fill, one in fills.items() if _repeats(one, chunk)}
+        self._stored.append(stored)
+        self.digests.append(hasher.digest())
+        return Weight(dtype, shape, len(self._stored) - 1, next(iter(fills), ""))
+
+    def nbytes(self, constant: Constant) -> int:
+        """The length of `chunks`, which for strings does not follow from the shape."""
+        if isinstance(constant, Weight) and isinstance(constant.source, int):
+            return len(self._stored[constant.source])
+        return constant.nbytes
+
+    def chunks(self, constant: Constant) -> Iterator[Buffer]:
+        """The bytes of a constant, in pieces. A recipe is evaluated now, and not kept."""
+        if isinstance(constant, Tensor):
+            yield constant.data
+        elif isinstance(constant.source, int):
+            yield from _chunks(self._stored[constant.source])
+        else:
+            yield np.ascontiguousarray(self.array(constant)).reshape(-1).view(np.uint8).data
+
+    def read(self, constant: Constant) -> bytes:
+        return b"".join(self.chunks(constant))
+
+    def array(self, constant: Constant) -> Array:
+        if isinstance(constant, Tensor):
+            return constant.array()
+        if isinstance(constant.source, int):
+            data = read_whole(self._stored[constant.source])
+            return Tensor(constant.dtype, constant.shape, data).array()
+        result = self._evaluate(constant.source)
+        if (result.dtype.name, result.shape) != (constant.dtype.value, constant.shape):
+            raise CompileError(
+                f"folding {constant.source.op.type} gave {result.dtype}{list(result.shape)}, not "
+                f"{constant.dtype}{list(constant.shape)}: a fault of graphpool; use --skip fold"
+            )
+        return result
+
+    def _evaluate(self, recipe: Recipe) -> Array:
+        from graphpool.graphcore import kernels  # Most models have no recipe.
+
+        operands = [None if item is None else self.array(item) for item in recipe.operands]
+        return kernels.run(recipe.op, operands)[recipe.output]
+
+
+@cache
+def _fill_patterns(dtype: DType) -> dict[Fill, bytes]:
+    if dtype not in NUMPY_DTYPES:
+        return {}
+    return {"zeros": Tensor.of(0, dtype).data, "ones": Tensor.of(1, dtype).data}
+
+
+def _repeats(element: bytes, chunk: bytes) -> bool:
+    return chunk.startswith(element) and chunk == element * (len(chunk) // len(element))
