@@ -1,0 +1,1 @@
+"""Graph passes, and the manager that runs them."""

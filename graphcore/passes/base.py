@@ -1,0 +1,58 @@
+"""What a pass is: a frozen dataclass with a name, whose fields are its options."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.op_facts import ONNX
+from graphpool.graphcore.passes.rewriter import Rewriter
+
+Rule: TypeAlias = Callable[[Node, Rewriter], None]
+Method = TypeVar("Method", bound=Callable[..., None])
+
+ANY_OP = "*"
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Give it `@rule` methods, or override `sweep`, or both. Edit only through the `Rewriter`.
+
+    A pass sees any part of a model, cut anywhere, and must give the same result every time. One
+    that is unsure leaves the graph alone. The first line of its docstring is its summary.
+    """
+
+    name: ClassVar[str]
+
+    looks_far: ClassVar[bool] = False
+    """Its rules match more than a node and that node's neighbours. An edit nearby is then no sign
+    of a new match, so they are tried everywhere, each time the other rules have settled."""
+
+    def sweep(self, rewriter: Rewriter) -> None:
+        """Work on `rewriter.root` as a whole. It runs again whenever another pass has edited."""
+
+    def rules(self) -> list[tuple[str, Rule]]:
+        """Each rule with the kind of op that it is offered, in the order of definition."""
+        methods = {
+            name: item for base in reversed(type(self).__mro__) for name, item in vars(base).items()
+        }
+        return [
+            (kind, getattr(self, name))
+            for name, method in methods.items()
+            for kind in getattr(method, "_rule_kinds", ())
+        ]
+
+
+def rule(*op_types: str) -> Callable[[Method], Method]:
+    """Offer a method `(self, node, rewriter)` each node of these ops. It edits, or just returns.
+
+    A bare type is an ONNX op; others are spelt as kinds, such as `ge.Cast`. `*` is any op.
+    Pinned nodes and nodes with control edges are never offered.
+    """
+    kinds = [name if "." in name or name == ANY_OP else f"{ONNX}.{name}" for name in op_types]
+
+    def mark(method: Any) -> Any:
+        method._rule_kinds = kinds
+        return method
+
+    return mark

@@ -1,0 +1,112 @@
+"""Ops that change nothing."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.passes.base import Pass, rule
+from graphpool.graphcore.passes.queries import is_filled_with, list_argument, same_shape, scalar
+from graphpool.graphcore.passes.rewriter import Rewriter
+
+# The number that leaves the other operand alone, and the sides it may stand on. `x + 0.0` turns
+# -0.0 into +0.0, so for floats only -0.0 is neutral; for integers it is the same as 0.
+_NEUTRAL = {
+    "Add": (-0.0, (1, 0)),
+    "Sub": (0.0, (1,)),
+    "Mul": (1.0, (1, 0)),
+    "Div": (1.0, (1,)),
+    "Pow": (1.0, (1,)),
+    "And": (1.0, (1, 0)),
+    "Or": (0.0, (1, 0)),
+    "Xor": (0.0, (1, 0)),
+}
+
+
+@dataclass(frozen=True)
+class NoOps(Pass):
+    """Remove Identity, and ops whose result has the very bits of an operand.
+
+    `Cast(x)` to its own type, `Reshape(x)` to its own shape and `x * 1` all become `x`. It declines
+    `x + 0.0`, which changes -0.0, and a neutral operand that broadcasts `x` to a larger shape.
+    """
+
+    name: ClassVar[str] = "no-ops"
+
+    @rule("Identity")
+    def identity(self, node: Node, rewriter: Rewriter) -> None:
+        _forward(node, node.operand(0), rewriter)
+
+    @rule("Concat", "Max", "Mean", "Min", "Sum")
+    def only_operand(self, node: Node, rewriter: Rewriter) -> None:
+        if len(node.inputs) == 1:
+            _forward(node, node.operand(0), rewriter)
+
+    @rule("Cast", "CastLike")
+    def same_type(self, node: Node, rewriter: Rewriter) -> None:
+        operand, dtype = node.operand(0), node.outputs[0].fact.dtype
+        # A cast between 8-bit floats may saturate an infinity.
+        if operand and dtype and operand.fact.dtype is dtype and not dtype.startswith("float8"):
+            _forward(node, operand, rewriter)
+
+    @rule("Expand", "Flatten", "Reshape", "Squeeze", "Tile")
+    def same_layout(self, node: Node, rewriter: Rewriter) -> None:
+        _forward_if_same_shape(node, node.operand(0), rewriter)
+
+    @rule("Split")
+    def only_piece(self, node: Node, rewriter: Rewriter) -> None:
+        if len(node.outputs) == 1:
+            _forward_if_same_shape(node, node.operand(0), rewriter)
+
+    @rule("Slice")
+    def whole_slice(self, node: Node, rewriter: Rewriter) -> None:
+        steps = list_argument(node, "steps", 4, ())
+        if steps is not None and all(step > 0 for step in steps):
+            _forward_if_same_shape(node, node.operand(0), rewriter)
+
+    @rule("Transpose")
+    def same_order(self, node: Node, rewriter: Rewriter) -> None:
+        order = node.attrs.get("perm")
+        if order is not None and tuple(order) == tuple(range(len(order))):
+            _forward(node, node.operand(0), rewriter)
+
+    @rule("Pad")
+    def no_padding(self, node: Node, rewriter: Rewriter) -> None:
+        pads = list_argument(node, "pads", 1)
+        if pads is not None and not any(pads):
+            _forward(node, node.operand(0), rewriter)
+
+    @rule("Dropout")
+    def inference_dropout(self, node: Node, rewriter: Rewriter) -> None:
+        training = node.operand(2)
+        is_off = training is None or scalar(training) == 0
+        if is_off and not any(mask.peers for mask in node.outputs[1:]):
+            _forward(node, node.operand(0), rewriter)
+
+    @rule(*_NEUTRAL)
+    def neutral_operand(self, node: Node, rewriter: Rewriter) -> None:
+        number, sides = _NEUTRAL[node.type]
+        for side in sides:
+            neutral, other = node.operand(side), node.operand(1 - side)
+            if neutral is not None and is_filled_with(neutral, number):
+                forward = _forward if neutral.fact.shape == () else _forward_if_same_shape
+                forward(node, other, rewriter)
+                return
+
+    @rule("Where")
+    def known_choice(self, node: Node, rewriter: Rewriter) -> None:
+        condition, if_true, if_false = node.operand(0), node.operand(1), node.operand(2)
+        if if_true is if_false or is_filled_with(condition, 1):
+            _forward_if_same_shape(node, if_true, rewriter)
+        elif is_filled_with(condition, 0):
+            _forward_if_same_shape(node, if_false, rewriter)
+
+
+def _forward(node: Node, operand: OutAnchor | None, rewriter: Rewriter) -> None:
+    if operand is not None and node.outputs[0].peers:
+        rewriter.replace(node.outputs[0], operand)
+
+
+def _forward_if_same_shape(node: Node, operand: OutAnchor | None, rewriter: Rewriter) -> None:
+    if operand is not None and same_shape(operand, node.outputs[0]):
+        _forward(node, operand, rewriter)

@@ -1,0 +1,143 @@
+"""The edits that a pass may make. Each keeps facts and names right, and tells the manager where."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.descs import OpDesc
+from graphpool.graphcore.ir.dtypes import DType
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.standard import constant_op, onnx_op
+from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
+from graphpool.graphcore.passes.queries import is_removable, is_unused
+from graphpool.graphcore.shapes.facts import Fact
+from graphpool.graphcore.shapes.inference import Inference
+
+Operand = OutAnchor | Constant | None
+
+
+class Rewriter:
+    def __init__(self, root: Graph, inference: Inference) -> None:
+        self.root = root
+        self.edits = 0
+        """How many edits there have been. A rule that leaves it unchanged has declined."""
+        self._inference = inference
+        self._queue: deque[Node] = deque()
+        self._queued: set[Node] = set()
+
+    # New nodes go just before `at`, the node that they help to replace, and derive from it.
+
+    def add(self, at: Node, desc: OpDesc, operands: Sequence[Operand] = ()) -> Node:
+        """Add a node. An operand may be a tensor, which becomes a constant."""
+        values = [self._as_value(at, operand) for operand in operands]
+        node = at.graph.add(desc, values, before=at)
+        facts = tuple([None if value is None else value.fact for value in values])
+        for output, fact in zip(node.outputs, self._inference.infer(desc, facts), strict=True):
+            output.fact = fact
+        node.origin = at.origin
+        self.revisit([node])
+        return node
+
+    def onnx(self, at: Node, op_type: str, *operands: Operand, **attrs: Any) -> OutAnchor:
+        """Add an ONNX op with one output, in the opset of `at`."""
+        desc = onnx_op(op_type, at.desc.version, len(operands), **attrs)
+        return self.add(at, desc, operands).outputs[0]
+
+    def constant(self, at: Node, value: Constant) -> OutAnchor:
+        output = at.graph.add(constant_op(value), before=at).outputs[0]
+        output.fact = Fact.of(value)
+        return output
+
+    def _as_value(self, at: Node, operand: Operand) -> OutAnchor | None:
+        return self.constant(at, operand) if isinstance(operand, Tensor | Weight) else operand
+
+    def replace(self, old: OutAnchor, new: OutAnchor | Constant) -> None:
+        """Make the consumers of `old` read `new`, and erase what is then left unused."""
+        if isinstance(new, Tensor | Weight):
+            new = self.constant(old.node, new)
+        if not new.name and not old.node.pinned:
+            new.name = old.name
+        if not new.peers and not new.node.desc.traits.structural:
+            self._take_over(old, new)
+        self.revisit([new.node, *(consumer.node for consumer in old.peers)])
+        old.replace_uses(new)
+        graph = old.node.graph
+        graph.outputs = [new if value is old else value for value in graph.outputs]
+        self.edits += 1
+        self.erase_if_unused(old.node)
+
+    @staticmethod
+    def _take_over(old: OutAnchor, new: OutAnchor) -> None:
+        """What was known of `old` holds of `new`, and is what later nodes' facts refer to."""
+        if old.fact.shape is not None and new.fact.value is None:
+            new.fact = old.fact
+        if not new.node.name and new.node.origin == old.node.origin and not old.node.pinned:
+            new.node.name = old.node.name
+
+    def rewrite(self, node: Node, op_type: str, *operands: Operand, **attrs: Any) -> None:
+        """Replace a node's first output with one ONNX op."""
+        self.replace(node.outputs[0], self.onnx(node, op_type, *operands, **attrs))
+
+    def set_operand(self, node: Node, index: int, operand: Operand) -> None:
+        """Change one input of a node, whose results must stay the same."""
+        old, new = node.operand(index), self._as_value(node, operand)
+        node.inputs[index].set_peer(new)
+        self.changed(node)
+        if old is not None:
+            self._lost_a_consumer(old)
+            self.erase_if_unused(old.node)
+
+    def changed(self, node: Node) -> None:
+        """Report a node that was edited in place."""
+        self.edits += 1
+        self.revisit([node, *node.out_data_nodes()])
+
+    def erase(self, node: Node) -> None:
+        """Erase a node, and then each producer that only it kept alive."""
+        self.edits += 1
+        self._erase([node])
+
+    def erase_if_unused(self, node: Node) -> None:
+        if not node.erased and is_unused(node) and is_removable(node):
+            self._erase([node])
+
+    def _erase(self, doomed: list[Node]) -> None:
+        while doomed:
+            node = doomed.pop()
+            if node.erased:
+                continue
+            operands = node.in_data_peers()
+            node.graph.remove(node)
+            for operand in operands:
+                self._lost_a_consumer(operand)
+                if is_unused(operand.node) and is_removable(operand.node):
+                    doomed.append(operand.node)
+
+    def _lost_a_consumer(self, value: OutAnchor) -> None:
+        # Rules ask whether a value has other consumers, so the last ones may now match.
+        if len(value.peers) <= 1:
+            self.revisit([value.node, *(consumer.node for consumer in value.peers)])
+
+    # The worklist.
+
+    def revisit(self, nodes: Iterable[Node]) -> None:
+        """Have the rules look at these nodes again."""
+        for node in nodes:
+            if node not in self._queued:
+                self._queued.add(node)
+                self._queue.append(node)
+
+    def next_to_visit(self) -> Node | None:
+        while self._queue:
+            node = self._queue.popleft()
+            self._queued.remove(node)
+            if not node.erased:
+                return node
+        return None
+
+
+def int64s(numbers: Iterable[int]) -> Tensor:
+    """A list of axes or sizes, as an operand."""
+    return Tensor.of(list(numbers), DType.INT64)
