@@ -1,1 +1,48 @@
-"""A compile farm for machine-learning graphs."""
+"""A compile farm for machine-learning graphs.
+
+result = graphpool.compile("model.onnx")
+result.save("model.opt.onnx")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from graphpool.api.compiling import compile as compile
+    from graphpool.api.options import CompileOptions as CompileOptions
+    from graphpool.api.pool import Job as Job
+    from graphpool.api.pool import Pool as Pool
+    from graphpool.api.result import Result as Result
+    from graphpool.graphcore.errors import CompileError as CompileError
+    from graphpool.graphcore.errors import GraphpoolError as GraphpoolError
+    from graphpool.graphcore.errors import InputError as InputError
+    from graphpool.graphcore.errors import PoolError as PoolError
+    from graphpool.graphcore.errors import ReservationError as ReservationError
+    from graphpool.scheduler.home import Progress as Progress
+
+# Each name is imported on first use, so that the command line starts at once and an embedded
+# compile never loads Redis.
+_HOMES = {
+    "compile": "api.compiling",
+    "CompileOptions": "api.options",
+    "Job": "api.pool",
+    "Pool": "api.pool",
+    "Result": "api.result",
+    "Progress": "scheduler.home",
+    "CompileError": "graphcore.errors",
+    "GraphpoolError": "graphcore.errors",
+    "InputError": "graphcore.errors",
+    "PoolError": "graphcore.errors",
+    "ReservationError": "graphcore.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'graphpool' has no attribute {name!r}")
+    return getattr(import_module(f"graphpool.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -4,8 +4,36 @@ Both homes run exactly these, so they give the same answer. Every blob is framed
 its `content_key`. Importing this module loads the pass code, which a submitter has no need of.
 """
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
+
+from graphpool.graphcore.code_version import code_version
+from graphpool.graphcore.collector import collector_paused
+from graphpool.graphcore.formats.onnx.finish import finish
+from graphpool.graphcore.ir.flat import FlatModel
+from graphpool.graphcore.ir.flatten import flatten, unflatten
+from graphpool.graphcore.ir.node import NO_ORIGIN
+from graphpool.graphcore.ir.verify import verify_model
+from graphpool.graphcore.passes.base import Pass
+from graphpool.graphcore.passes.manager import PassError, PassStatistics, run_passes
+from graphpool.graphcore.passes.pipeline import choose_passes, pipeline_text
+from graphpool.proto.compiling import (
+    Compiled,
+    Job,
+    Layout,
+    Options,
+    PassFailure,
+    PassFigures,
+    Placement,
+    Unit,
+    UnitResult,
+)
+from graphpool.proto.framing import content_key
+from graphpool.proto.graph_codec import decode_model, encode_model
+from graphpool.scheduler.merge import Stamp, merge
+from graphpool.scheduler.requests import initializer_requests
+from graphpool.scheduler.split import split
 
 
 class Prepared(NamedTuple):
@@ -22,16 +50,100 @@ class Linked(NamedTuple):
     """An encoded `Requests`: what each submission of this job asks of the VarManager."""
 
 
+@collector_paused()
 def prepare(job: bytes) -> Prepared:
     """Verify the job's model, infer its shapes and split it."""
-    raise NotImplementedError
+    request = Job.decode(job)
+    model = decode_model(request.graph)
+    verify_model(model)
+    passes = _passes_for(request.options)
+    if not passes or not request.options.split:
+        return Prepared(Layout(units=(), graphs=()).encode(), {})
+    units, graphs = split(model)
+    code, pipeline = code_version(), pipeline_text(passes)
+    blobs = [Unit(code=code, pipeline=pipeline, graph=encode_model(u)).encode() for u in units]
+    keys = tuple(map(content_key, blobs))
+    layout = Layout(units=keys, graphs=tuple(map(tuple, graphs)))
+    largest_first = sorted(zip(keys, blobs, strict=True), key=lambda item: -len(item[1]))
+    return Prepared(layout.encode(), dict(largest_first))
 
 
+@collector_paused()
 def compile_unit(unit: bytes) -> bytes:
     """Run the unit's pipeline on it."""
-    raise NotImplementedError
+    task = Unit.decode(unit)
+    model = decode_model(task.graph)
+    _label(model)
+    graph = unflatten(model)
+    try:
+        statistics = run_passes(graph, choose_passes(task.pipeline))
+    except PassError as error:
+        failure = PassFailure(name=error.pass_name, node=error.origin, cause=error.cause)
+        return UnitResult(graph=task.graph, passes={}, failure=failure).encode()
+    return UnitResult(graph=encode_model(flatten(graph)), passes=_figures(statistics)).encode()
 
 
+@collector_paused()
 def link(job: bytes, layout: bytes, results: Mapping[str, bytes]) -> Linked:
     """Merge the results, keyed as the units were, and clean up across the cuts."""
-    raise NotImplementedError
+    request, plan = Job.decode(job), Layout.decode(layout)
+    model = decode_model(request.graph)
+    compiled = [UnitResult.decode(results[key]) for key in plan.units]
+    _raise_first_failure(model, plan, compiled)
+    if plan.graphs:
+        stamps = [Stamp(decode_model(result.graph).root) for result in compiled]
+        root, seams = merge(model, plan.graphs, stamps)
+    else:
+        root = unflatten(model)
+        seams = root.all_nodes()
+    passes = _passes_for(request.options)
+    statistics = run_passes(root, passes, start=seams)
+    finish(root)
+
+    places = Counter(place.unit for _, place in _placements(plan))
+    for unit, result in enumerate(compiled):
+        for name, figures in result.passes.items():
+            statistics[name].rewrites += figures.rewrites * places[unit]
+            statistics[name].seconds += figures.seconds
+    requests = initializer_requests(root, request).encode()
+    linked = Compiled(
+        graph=encode_model(flatten(root)),
+        requests=requests,
+        units=places.total(),
+        distinct_units=len(plan.units),
+        passes=_figures(statistics),
+    )
+    return Linked(linked.encode(), requests)
+
+
+def _passes_for(options: Options) -> list[Pass]:
+    chosen = choose_passes(options.passes, options.skip)
+    return chosen if options.level else []
+
+
+def _label(unit: FlatModel) -> None:
+    """Name nodes and values by their numbers: names follow rewrites, and so map the result back."""
+    graph = unit.root
+    graph.origins = [*range(len(graph.descs) - 1), NO_ORIGIN]  # The last is the unit's own sink.
+    graph.names = list(map(str, graph.origins))
+    graph.value_names = list(map(str, range(len(graph.value_names))))
+
+
+def _figures(statistics: dict[str, PassStatistics]) -> dict[str, PassFigures]:
+    return {name: PassFigures(**vars(item)) for name, item in statistics.items()}
+
+
+def _placements(plan: Layout) -> Iterable[tuple[int, Placement]]:
+    for graph, steps in enumerate(plan.graphs):
+        yield from ((graph, step) for step in steps if isinstance(step, Placement))
+
+
+def _raise_first_failure(model: FlatModel, plan: Layout, compiled: list[UnitResult]) -> None:
+    for number, place in _placements(plan):
+        if failure := compiled[place.unit].failure:
+            graph = model.graphs[number]
+            where = f"graph {graph.name!r}"
+            if 0 <= failure.node < len(place.nodes):
+                where = graph.describe(place.nodes[failure.node])
+            unit = plan.units[place.unit][:12]
+            raise PassError(failure.name, f"{where}, unit {unit}", failure.cause)

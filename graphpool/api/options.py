@@ -1,0 +1,110 @@
+"""The options of a compile, as `graphpool.compile` and `Pool.submit` take them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from graphpool.graphcore.errors import InputError, unknown_name
+from graphpool.graphcore.quantities import parse_age, parse_size
+from graphpool.proto.compiling import Options
+from graphpool.proto.variables import SessionOptions
+from graphpool.scheduler.home import Priority, Ticket
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
+_MAX_DIM = 2**63 - 1
+
+
+class CompileOptions(TypedDict, total=False):
+    """Each is optional, and means what the command line's option of the same name does."""
+
+    opt_level: int
+    """0 for no rewriting, or 1 (the default) for all safe passes."""
+    passes: str | Sequence[str] | None
+    skip: str | Sequence[str]
+    split: bool
+    """False compiles the model as one piece, for comparison."""
+    dims: Mapping[str, int]
+    shapes: Mapping[str, Sequence[int]]
+    keep: str | Sequence[str]
+    cache: bool
+    session: str | None
+    space: str | None
+    share_from: str | None
+    rank: int | None
+    graph: str | None
+    replace: bool
+    session_ttl: float | str | None
+    base: int | str | None
+    limit: int | str | None
+    priority: Priority
+    timeout: float | None
+
+
+def check_options(options: CompileOptions) -> None:
+    for name in options.keys() - CompileOptions.__annotations__.keys():
+        raise unknown_name("option", name, CompileOptions.__annotations__)
+    sizes = [*options.get("dims", {}).values()]
+    sizes += [size for shape in options.get("shapes", {}).values() for size in shape]
+    for size in sizes:
+        if not hasattr(size, "__index__") or not 0 <= size <= _MAX_DIM:
+            raise InputError(f"a dim is a whole number from 0 to 2^63 - 1, not {size!r}")
+    if options.get("priority", "normal") not in ("high", "normal", "low"):
+        raise unknown_name("priority", options["priority"], ("high", "normal", "low"))
+
+
+def names_in(value: str | Sequence[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
+
+
+def job_options(options: CompileOptions) -> Options:
+    passes = options.get("passes")
+    skipped = ",".join(names_in(options.get("skip", ()))).split(",")
+    return _validated(
+        Options,
+        level=options.get("opt_level", 1),
+        passes=None if passes is None else ",".join(names_in(passes)),
+        skip=tuple(sorted({name.strip() for name in skipped if name.strip()})),
+        split=options.get("split", True),
+    )
+
+
+def ticket_for(options: CompileOptions, default_graph: str) -> Ticket:
+    ttl, base, limit = options.get("session_ttl"), options.get("base"), options.get("limit")
+    session = _validated(
+        SessionOptions,
+        session=options.get("session"),
+        space=options.get("space"),
+        share_from=options.get("share_from"),
+        rank=_rank(options),
+        graph=options.get("graph") or default_graph,
+        replace=options.get("replace", False),
+        ttl=None if ttl is None else parse_age(ttl),
+        base=None if base is None else parse_size(base),
+        limit=None if limit is None else parse_size(limit),
+    )
+    priority = options.get("priority", "normal")
+    return Ticket(session, options.get("cache", True), priority, options.get("timeout"))
+
+
+def _rank(options: CompileOptions) -> int | None:
+    """In a named session, the launcher's rank number is the default."""
+    if options.get("rank") is not None or options.get("session") is None:
+        return options.get("rank")
+    for variable in _RANK_VARIABLES:
+        if text := os.environ.get(variable, "").strip():
+            if not text.isdecimal():
+                raise InputError(f"{variable} is {text!r}, which is no rank number: give --rank")
+            return int(text)
+    return None
+
+
+def _validated(model: type[Model], **fields: Any) -> Model:
+    try:
+        return model(**fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"the option {first['loc'][0]} is invalid: {first['msg']}") from error

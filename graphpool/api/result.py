@@ -1,0 +1,114 @@
+"""A finished compile: the model, its plan and its report."""
+
+import json
+import os
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from time import perf_counter
+from typing import Any, TypeAlias
+
+from graphpool.api.submission import Submission
+from graphpool.graphcore.collector import collector_paused
+from graphpool.graphcore.formats.files import OutputFiles
+from graphpool.graphcore.formats.registry import require_writable_as
+from graphpool.proto.compiling import Compiled
+from graphpool.proto.graph_codec import decode_model
+from graphpool.proto.variables import Requests, plan_records
+from graphpool.scheduler.home import Outcome
+
+PLAN_FORMAT = 1
+REPORT_FORMAT = 1
+
+FileName: TypeAlias = str | os.PathLike[str]
+
+
+class Result:
+    """Large weights are still in the source's files, which must not change before `save`."""
+
+    def __init__(self, submission: Submission, outcome: Outcome) -> None:
+        self._source = submission.source
+        self._outcome = outcome
+        self._compiled = Compiled.decode(outcome.result)
+        with collector_paused():
+            self._model = decode_model(self._compiled.graph)
+        total = perf_counter() - submission.started
+        self._seconds = {"read": submission.read_seconds, **outcome.seconds, "total": total}
+
+    @cached_property
+    def plan(self) -> dict[str, Any]:
+        """Where every variable and constant lives, as `--plan` writes it."""
+        grant = self._outcome.grant
+        records = plan_records(Requests.decode(self._compiled.requests), grant)
+        return {
+            "format": PLAN_FORMAT,
+            "session": grant.session,
+            "space": grant.space,
+            "base": grant.base,
+            "variables": records["variables"],
+            "aliases": [],
+            "broadcasts": records["broadcasts"],
+            "fixed": [],
+        }
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """What was done and how long it took, as `--report` writes it."""
+        outcome, compiled = self._outcome, self._compiled
+        return {
+            "format": REPORT_FORMAT,
+            "job": outcome.job,
+            "nodes_before": self._source.model.count_nodes(),
+            "nodes_after": self._model.count_nodes(),
+            "units": {
+                "total": compiled.units,
+                "distinct": compiled.distinct_units,
+                "compiled": outcome.compiled,
+                "cached": compiled.distinct_units - outcome.compiled,
+            },
+            "workers": list(outcome.workers),
+            "bytes_sent": outcome.bytes_sent,
+            "passes": {
+                name: {"rewrites": figures.rewrites, "seconds": round(figures.seconds, 6)}
+                for name, figures in compiled.passes.items()
+            },
+            "seconds": {stage: round(seconds, 6) for stage, seconds in self._seconds.items()},
+        }
+
+    def op_counts(self) -> tuple[Counter[str], Counter[str]]:
+        """How many nodes of each op type there are, before and after."""
+        return self._source.model.count_ops(), self._model.count_ops()
+
+    def to_proto(self) -> Any:
+        """The compiled model as its format's message, such as an `onnx.ModelProto`."""
+        return self._source.to_proto(self._model)
+
+    @collector_paused()
+    def save(
+        self,
+        path: FileName,
+        *,
+        plan: FileName | None = None,
+        report: FileName | None = None,
+        external_data: bool = False,
+    ) -> None:
+        """Write the model and, if asked, its plan and report. All appear whole, or none does.
+
+        ONNX weights go to `<path>.data` with `external_data`, or when the model is past 2 GiB.
+        """
+        require_writable_as(self._source.format, Path(path))
+        started = perf_counter()
+        with OutputFiles() as files:
+            self._source.write(self._model, Path(path), files, external_data)
+            if plan is not None:
+                _write_json(files, Path(plan), self.plan)
+            if "write" not in self._seconds:
+                seconds = perf_counter() - started
+                self._seconds |= {"write": seconds, "total": self._seconds.pop("total") + seconds}
+            if report is not None:
+                _write_json(files, Path(report), self.report)
+
+
+def _write_json(files: OutputFiles, path: Path, value: object) -> None:
+    with files.open(path) as stream:
+        stream.write(json.dumps(value, indent=1).encode() + b"\n")

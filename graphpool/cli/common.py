@@ -1,0 +1,68 @@
+"""What the commands share: option types, and printing results."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+
+class _Quantity(click.ParamType[Any]):
+    """A number with a unit, such as `32GiB` or `15m`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from graphpool.graphcore.errors import InputError
+        from graphpool.graphcore.quantities import parse_age, parse_size
+
+        try:
+            return parse_size(value) if self.name == "size" else parse_age(value)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+SIZE = _Quantity("size")
+AGE = _Quantity("age")
+
+pool_option = click.option(
+    "--pool",
+    metavar="URL",
+    envvar="GRAPHPOOL_POOL",
+    show_envvar=True,
+    help="Use the pool at this Redis URL.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
+
+
+def printable(text: object) -> str:
+    """Text with its control characters escaped, so that a name cannot steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def print_json(value: object) -> None:
+    import json
+
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns on stdout, numbers to the right. Cells are never cut short or wrapped."""
+    body = list(rows)
+    numeric = [
+        bool(body) and all(isinstance(row[index], int | float | None) for row in body)
+        for index in range(len(columns))
+    ]
+    cells = [["" if cell is None else printable(cell) for cell in row] for row in (columns, *body)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        padded = (
+            cell.rjust(width) if right else cell.ljust(width)
+            for cell, width, right in zip(row, widths, numeric, strict=True)
+        )
+        click.secho("  ".join(padded).rstrip(), bold=True if number == 0 else None)
+
+
+def warn(message: str) -> None:
+    print(f"graphpool: {printable(message)}", file=sys.stderr)

@@ -1,0 +1,87 @@
+"""`graphpool compile`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from graphpool.cli.common import json_option, pool_option, print_json, print_table, printable
+from graphpool.cli.compile_options import compile_options
+
+if TYPE_CHECKING:
+    from graphpool.api.result import Result
+
+_FILE = click.Path(path_type=Path, readable=False)
+_MOST_CHANGED_OPS = 8
+
+
+@click.command("compile")
+@click.argument("model", type=_FILE)
+@click.option("-o", "--output", type=_FILE, metavar="OUT", help="Default: NAME.opt.EXT beside it.")
+@click.option("--plan", type=_FILE, metavar="F", help="Write the addresses, as JSON.")
+@click.option("--report", type=_FILE, metavar="F", help="Write what was done, as JSON.")
+@click.option("--external-data", is_flag=True, help="ONNX: put the weights in OUT.data.")
+@compile_options
+@pool_option
+@click.option(
+    "--workers",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="Local processes, when there is no pool.",
+)
+@click.option(
+    "--worker-wait",
+    type=click.FloatRange(0),
+    default=10.0,
+    metavar="SECONDS",
+    help="How long the pool may have no live worker. Default: 10.",
+)
+@json_option
+def compile_command(
+    model: Path,
+    output: Path | None,
+    plan: Path | None,
+    report: Path | None,
+    external_data: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Compile a model, here or on a pool, and wait for it.
+
+    \b
+    graphpool compile model.onnx
+    graphpool compile model.onnx -o small.onnx --dim batch=1 --plan plan.json
+    graphpool compile model.onnx --pool redis://farm:6379/0 --session run-7
+    """
+    from graphpool.api.compiling import compile as compile_model
+    from graphpool.cli.progress import progress_bar
+    from graphpool.graphcore.formats.registry import default_output, format_of, require_writable_as
+
+    output = output or default_output(model)
+    require_writable_as(format_of(model), output)
+    with progress_bar(model.name) as on_progress:
+        result = compile_model(model, on_progress=on_progress, **options)
+        result.save(output, plan=plan, report=report, external_data=external_data)
+    if as_json:
+        print_json(result.report)
+    else:
+        _print_summary(result, output)
+
+
+def _print_summary(result: Result, output: Path) -> None:
+    before, after = result.op_counts()
+    changes = {op: abs(before[op] - after[op]) for op in sorted(before | after)}
+    ranked = sorted(filter(changes.get, changes), key=lambda op: -changes[op])
+    rows = [(op, before[op], after[op]) for op in ranked[:_MOST_CHANGED_OPS]]
+    other_before = before.total() - sum(row[1] for row in rows)
+    other_after = after.total() - sum(row[2] for row in rows)
+    if rows and (other_before or other_after):
+        rows.append(("other ops", other_before, other_after))
+    print_table(("op", "before", "after"), [*rows, ("all nodes", before.total(), after.total())])
+    report = result.report
+    units = "{total} units, {distinct} distinct: {compiled} compiled, {cached} cached"
+    click.echo(f"\n{units.format(**report['units'])}")
+    click.echo(f"wrote {printable(output)} in {report['seconds']['total']:.2f} s")

@@ -1,0 +1,58 @@
+"""`graphpool inspect` and `graphpool passes`."""
+
+from pathlib import Path
+
+import click
+
+from graphpool.cli.common import json_option, print_json, print_table, printable
+
+
+@click.command("inspect")
+@click.argument("model", type=click.Path(path_type=Path, readable=False))
+@click.option("--text", "as_text", is_flag=True, help="Print the whole graph as text IR.")
+@json_option
+def inspect_command(model: Path, as_text: bool, as_json: bool) -> None:
+    """Show a model's inputs, outputs, weights and ops."""
+    from graphpool.api.summary import summarise
+    from graphpool.graphcore.formats.registry import read_source
+    from graphpool.graphcore.ir.flatten import unflatten
+    from graphpool.graphcore.text import to_text
+
+    source = read_source(model)
+    if as_text:
+        click.echo(to_text(unflatten(source.model)), nl=False)
+        return
+    summary = summarise(source)
+    if as_json:
+        print_json(summary)
+        return
+    line = (
+        "{format}, {nodes} nodes, {subgraphs} subgraphs, {weights} weights of {weight_bytes} bytes"
+    )
+    click.echo(f"{printable(model)}: {line.format(**summary)}\n")
+    sides = [(side, value) for side in ("input", "output") for value in summary[f"{side}s"]]
+    print_table(("", "name", "type"), [(side, row["name"], row["type"]) for side, row in sides])
+    click.echo()
+    print_table(("op", "nodes"), summary["ops"].items())
+
+
+@click.command("passes")
+@json_option
+def passes_command(as_json: bool) -> None:
+    """List the passes, in the order in which they are tried, with their options.
+
+    \b
+    Choose some:  graphpool compile model.onnx --passes 'fold(max_growth=0),dce'
+    Leave one out:  graphpool compile model.onnx --skip cse
+    """
+    from dataclasses import asdict
+    from inspect import getdoc
+
+    from graphpool.graphcore.passes.pipeline import known_passes, options_text
+
+    passes = [(kind(), getdoc(kind) or "") for kind in known_passes().values()]
+    if as_json:
+        print_json([{"name": p.name, "options": asdict(p), "about": about} for p, about in passes])
+    else:
+        rows = [(p.name, about.partition("\n")[0], options_text(p)) for p, about in passes]
+        print_table(("pass", "what it does", "options"), rows)

@@ -1,0 +1,109 @@
+"""The messages of a compile. Every `graph` field is a blob of `graph_codec`."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import NonNegativeInt
+
+from graphpool.graphcore.formats.source import ModelFormat
+from graphpool.proto.envelope import Envelope, Record
+
+Numbers: TypeAlias = tuple[NonNegativeInt, ...]
+
+
+class Options(Record):
+    """The choices that decide the compiled graph."""
+
+    level: Literal[0, 1] = 1
+    passes: str | None = None
+    """A pipeline as text; None for the default one."""
+    skip: tuple[str, ...] = ()
+    split: bool = True
+
+
+class Job(Envelope):
+    """A model without its weights, and what to do with it. Equal jobs have equal results."""
+
+    KIND = "job"
+    COMPRESS = True
+
+    code: str
+    """The submitter's `code_version`."""
+    format: ModelFormat
+    options: Options
+    graph: bytes
+    weight_digests: tuple[bytes, ...]
+    weight_sizes: Numbers
+
+
+class Unit(Envelope):
+    """A region of a graph, with nothing that tells where it stood: no names, weights or addresses.
+
+    Its inputs are `Data` nodes that carry facts, with symbols numbered from 0.
+    """
+
+    KIND = "unit"
+
+    code: str
+    pipeline: str
+    graph: bytes
+
+
+class PassFigures(Record):
+    rewrites: int
+    seconds: float
+
+
+class PassFailure(Record):
+    """A unit has no names, so it is `link` that says where in the model a pass failed."""
+
+    name: str
+    node: int
+    """Its number in the unit, or -1."""
+    cause: str
+
+
+class UnitResult(Envelope):
+    """A compiled unit. A node's origin and a value's name are numbers in the unit as it was sent."""
+
+    KIND = "unit result"
+
+    graph: bytes
+    passes: dict[str, PassFigures]
+    failure: PassFailure | None = None
+
+
+class Placement(Record):
+    """One place where a unit stands. Each tuple maps the unit's numbers to the graph's."""
+
+    unit: NonNegativeInt
+    nodes: Numbers
+    values: Numbers
+    weights: Numbers
+    results: Numbers
+    """The values that the inputs of the unit's `NetOutput` are."""
+
+
+class Layout(Envelope):
+    """How a model was split."""
+
+    KIND = "layout"
+    COMPRESS = True
+
+    units: tuple[str, ...]
+    """The keys of the distinct units."""
+    graphs: tuple[tuple[Placement | NonNegativeInt, ...], ...]
+    """Each graph in order, as units and the numbers of the nodes that are in none."""
+
+
+class Compiled(Envelope):
+    """A compiled model that has no addresses yet."""
+
+    KIND = "compiled model"
+    COMPRESS = True
+
+    graph: bytes
+    requests: bytes
+    """An encoded `Requests`."""
+    units: NonNegativeInt
+    distinct_units: NonNegativeInt
+    passes: dict[str, PassFigures]

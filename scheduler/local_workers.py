@@ -1,0 +1,39 @@
+"""Compiling units in this process, or on local processes."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from graphpool.graphcore.errors import CompileError
+from graphpool.scheduler.stages import compile_unit
+
+_BATCHES_PER_WORKER = 8
+
+
+def compile_units(units: Mapping[str, bytes], workers: int) -> Iterator[tuple[str, bytes, int]]:
+    """The key, the result and the id of the process that made it, for each unit."""
+    workers = min(workers, len(units))
+    if workers <= 1:
+        yield from map(_compile, units.items())
+        return
+
+    import multiprocessing
+    import signal
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    # Forked workers start with the passes loaded, and never run the caller's main module again.
+    context = multiprocessing.get_context("fork")
+    processes = ProcessPoolExecutor(
+        workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    )
+    batch = -(-len(units) // (workers * _BATCHES_PER_WORKER))
+    try:
+        yield from processes.map(_compile, units.items(), chunksize=batch)
+    except BrokenProcessPool as error:
+        raise CompileError("a local worker died, perhaps for lack of memory") from error
+    finally:
+        processes.shutdown(cancel_futures=True)
+
+
+def _compile(item: tuple[str, bytes]) -> tuple[str, bytes, int]:
+    key, unit = item
+    return key, compile_unit(unit), os.getpid()

@@ -1,0 +1,204 @@
+"""Splitting a model into position-independent units.
+
+Inputs, variables, result sinks and nodes with subgraphs stay behind as the skeleton. Plain
+constants float: every unit that reads one gets a copy. The runs of nodes in between, in every
+graph, are cut into regions, and regions that are equal once names, weights and symbols are
+renumbered are one unit.
+"""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphpool.graphcore.ir.descs import OpDesc
+from graphpool.graphcore.ir.flat import NO_MARKS, NONE, FlatGraph, FlatModel, Marks
+from graphpool.graphcore.ir.standard import constant_op, data_op, is_plain_constant, net_output_op
+from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
+from graphpool.graphcore.shapes.dims import symbol
+from graphpool.graphcore.shapes.facts import Fact, substitute_in, symbols_in
+from graphpool.proto.compiling import Placement
+from graphpool.scheduler.cuts import find_cuts
+from graphpool.scheduler.sweep import sweep
+
+_INPUT = "input"
+
+_Entry: TypeAlias = tuple[OpDesc, tuple[int, ...]] | Tensor | Weight | str
+"""A node of a unit: an op with its operands, a constant, or `_INPUT`."""
+
+
+class Split(NamedTuple):
+    units: list[FlatModel]
+    graphs: list[list[Placement | int]]
+
+
+@dataclass
+class _Region:
+    """Nodes of one graph, renumbered in order of first mention."""
+
+    entries: list[_Entry] = field(default_factory=list)
+    nodes: list[int] = field(default_factory=list)
+    values: list[int] = field(default_factory=list)
+    inputs: list[int] = field(default_factory=list)
+    weights: list[int] = field(default_factory=list)
+    defined: dict[int, int] = field(default_factory=dict)
+    """The local number of each value that the region computes."""
+    pinned: list[int] = field(default_factory=list)
+
+
+def split(model: FlatModel) -> Split:
+    catalogue = _Catalogue()
+    graphs = [
+        _GraphSplitter(graph, facts).steps(catalogue)
+        for graph, facts in zip(model.graphs, sweep(model), strict=True)
+    ]
+    return Split(catalogue.units, graphs)
+
+
+def nodes_held_in_place(graph: FlatGraph) -> set[int]:
+    """What no unit may rewrite: kept nodes, and the ends of control edges, which units leave out."""
+    held = {node for node, marks in graph.marks.items() if marks != NO_MARKS}
+    return held.union(graph.controls, *graph.controls.values())
+
+
+class _GraphSplitter:
+    def __init__(self, graph: FlatGraph, facts: list[Fact]) -> None:
+        self._graph = graph
+        self._facts = facts
+        self._first_values = graph.first_values()
+        self._producers = graph.producers()
+        self._held = nodes_held_in_place(graph)
+        self._constants: dict[int, Constant] = {}
+        # Each value, or for a constant the first one that holds the same. -1 finds itself.
+        self._canonical = [*range(len(graph.value_names)), NONE]
+
+    def steps(self, catalogue: "_Catalogue") -> list[Placement | int]:
+        graph = self._graph
+        steps: list[_Region | int] = []
+        for part in list(self._skeleton_and_runs()):
+            if isinstance(part, int):
+                steps.append(part)
+            else:
+                cuts = find_cuts([graph.descs[node].kind for node in part], self._edges(part))
+                steps += [self._region(part[a:b]) for a, b in pairwise([0, *cuts, len(part)])]
+        crossing = set(graph.outputs)
+        for step in steps:
+            crossing.update(graph.operands[step] if isinstance(step, int) else step.inputs)
+        return [
+            step if isinstance(step, int) else catalogue.place(step, crossing, self._facts)
+            for step in steps
+        ]
+
+    def _skeleton_and_runs(self) -> Iterator[int | list[int]]:
+        graph = self._graph
+        first_with: dict[OpDesc | Constant, int] = {}
+        run: list[int] = []
+        for node, desc in enumerate(graph.descs):
+            if not desc.traits.structural and not desc.slots:
+                run.append(node)
+            elif is_plain_constant(desc) and node not in self._held:
+                value = self._first_values[node]
+                if desc not in first_with:
+                    first_with[desc] = first_with.setdefault(desc.attrs["value"], value)
+                    self._constants[value] = desc.attrs["value"]
+                self._canonical[value] = first_with[desc]
+            else:
+                if run and any(operand != NONE for operand in graph.operands[node]):
+                    yield run
+                    run = []
+                yield node
+        if run:
+            yield run
+
+    def _edges(self, run: list[int]) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
+        """The edges within a run, as positions in it."""
+        operands, producers = self._graph.operands, self._producers
+        positions = {node: position for position, node in enumerate(run)}
+        pairs = [
+            (source, position)
+            for position, node in enumerate(run)
+            for value in operands[node]
+            if value != NONE and (source := positions.get(producers[value])) is not None
+        ]
+        return np.array(pairs, np.int64).reshape(-1, 2)
+
+    def _region(self, nodes: list[int]) -> _Region:
+        graph, canonical, region = self._graph, self._canonical, _Region()
+        local = {NONE: NONE}
+        for node in nodes:
+            operands = []
+            for value in graph.operands[node]:
+                value = canonical[value]
+                if value not in local:
+                    local[value] = len(region.values)
+                    self._admit(region, value)
+                operands.append(local[value])
+            if node in self._held:
+                region.pinned.append(len(region.nodes))
+            region.entries.append((graph.descs[node], tuple(operands)))
+            region.nodes.append(node)
+            for value in range(self._first_values[node], self._first_values[node + 1]):
+                local[value] = region.defined[value] = len(region.values)
+                region.values.append(value)
+        return region
+
+    def _admit(self, region: _Region, value: int) -> None:
+        """Bring in a value that the region has not computed."""
+        constant = self._constants.get(value)
+        if constant is None:
+            region.inputs.append(value)
+        elif isinstance(constant, Weight):
+            assert isinstance(constant.source, int)
+            region.weights.append(constant.source)
+            constant = replace(constant, source=len(region.weights) - 1)
+        region.entries.append(constant or _INPUT)
+        region.nodes.append(self._producers[value])
+        region.values.append(value)
+
+
+class _Catalogue:
+    """The distinct units. Only the first region of each kind is ever built into a graph."""
+
+    def __init__(self) -> None:
+        self.units: list[FlatModel] = []
+        self._numbers: dict[Hashable, int] = {}
+
+    def place(self, region: _Region, crossing: set[int], facts: list[Fact]) -> Placement:
+        results = {value: local for value, local in region.defined.items() if value in crossing}
+        boundary = _renumbered([facts[value] for value in region.inputs])
+        signature = tuple(region.entries), boundary, tuple(results.values()), tuple(region.pinned)
+        number = self._numbers.setdefault(signature, len(self.units))
+        if number == len(self.units):
+            self.units.append(_build(*signature))
+        return Placement(
+            unit=number,
+            nodes=tuple(region.nodes),
+            values=tuple(region.values),
+            weights=tuple(region.weights),
+            results=tuple(results),
+        )
+
+
+def _renumbered(facts: list[Fact]) -> tuple[Fact, ...]:
+    mentioned = dict.fromkeys(number for fact in facts for number in symbols_in(fact))
+    mapping = {old: symbol(new) for new, old in enumerate(mentioned) if old != new}
+    return tuple(substitute_in(fact, mapping) for fact in facts) if mapping else tuple(facts)
+
+
+def _build(
+    entries: tuple[_Entry, ...],
+    boundary: tuple[Fact, ...],
+    results: tuple[int, ...],
+    pinned: tuple[int, ...],
+) -> FlatModel:
+    unit = FlatGraph(marks=dict.fromkeys(pinned, Marks(pinned=True)))
+    facts = iter(boundary)
+    for entry in entries:
+        if isinstance(entry, tuple):
+            unit.append(*entry)
+        else:
+            unit.append(data_op(next(facts)) if isinstance(entry, str) else constant_op(entry))
+    unit.append(net_output_op(len(results)), results)
+    return FlatModel([unit])

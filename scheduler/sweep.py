@@ -1,0 +1,67 @@
+"""Shape inference over the columns of a whole model: the facts at the boundaries of its units."""
+
+from collections.abc import Sequence
+
+from graphpool.graphcore.ir.flat import NONE, FlatModel
+from graphpool.graphcore.ir.standard import FACT
+from graphpool.graphcore.shapes.facts import UNKNOWN, Fact, symbols_in
+from graphpool.graphcore.shapes.inference import Inference, captured_input
+
+
+def sweep(model: FlatModel) -> list[list[Fact]]:
+    """The fact of each value of each graph."""
+    return _Sweep(model).facts
+
+
+class _Sweep:
+    def __init__(self, model: FlatModel) -> None:
+        self._graphs = model.graphs
+        descs = {desc for graph in model.graphs for desc in graph.descs}
+        given = (desc.attrs[FACT] for desc in descs if FACT in desc.attrs)
+        symbols = (number for fact in given for number in symbols_in(fact))
+        self._inference = Inference(1 + max(symbols, default=-1))
+        self.facts: list[list[Fact]] = [[] for _ in model.graphs]
+        self._sweep(0, {})
+
+    def _sweep(self, number: int, bound: dict[int, Fact]) -> tuple[Fact, ...]:
+        """`bound` has the facts of `Data` nodes. Returns those of the graph's results."""
+        graph = self._graphs[number]
+        infer = self._inference.infer
+        # An unlinked input, -1, finds the None at the end.
+        facts: list[Fact | None] = [*[UNKNOWN] * len(graph.value_names), None]
+        results: tuple[Fact, ...] = ()
+        value = 0
+        for node, (desc, operands) in enumerate(zip(graph.descs, graph.operands, strict=True)):
+            inputs = tuple([facts[operand] for operand in operands])
+            if desc.slots:
+                outputs = self._control(number, node, inputs)
+            elif node in bound:
+                outputs = (bound[node],) * len(desc.outputs)
+            else:
+                outputs = infer(desc, inputs)
+                if desc.traits.sink:
+                    results = tuple(fact or UNKNOWN for fact in inputs)
+            for fact in outputs:
+                facts[value] = fact
+                value += 1
+        self.facts[number] = [fact or UNKNOWN for fact in facts[:-1]]
+        return results
+
+    def _control(self, number: int, node: int, inputs: tuple[Fact | None, ...]) -> tuple[Fact, ...]:
+        parent = self._graphs[number].descs[node]
+
+        def run_body(slot: int, formals: Sequence[Fact]) -> tuple[Fact, ...]:
+            inner = self._graphs[number].subgraphs[node][slot]
+            if inner == NONE:
+                return ()
+            body = self._graphs[inner]
+            bound = {}
+            for data, desc in enumerate(body.descs):
+                index = captured_input(parent, desc) if desc.traits.data else None
+                if index is not None and (captured := inputs[index]):
+                    bound[data] = captured
+            pairs = zip(body.inputs, formals, strict=False)
+            bound.update((data, fact) for data, fact in pairs if fact is not UNKNOWN)
+            return self._sweep(inner, bound)
+
+        return self._inference.infer_control(parent, inputs, run_body)
