@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from pydantic import NonNegativeInt
 
 from graphpool.graphcore.formats.source import ModelFormat
+from graphpool.graphcore.weight_facts import Range, WeightFacts
 from graphpool.proto.envelope import Envelope, Record
 
 Numbers: TypeAlias = tuple[NonNegativeInt, ...]
@@ -32,7 +33,12 @@ class Job(Envelope):
     options: Options
     graph: bytes
     weight_digests: tuple[bytes, ...]
+    weight_ranges: tuple[Range, ...]
     weight_sizes: Numbers
+
+    @property
+    def weights(self) -> WeightFacts:
+        return WeightFacts(self.weight_digests, self.weight_ranges)
 
 
 class Unit(Envelope):
@@ -63,12 +69,14 @@ class PassFailure(Record):
 
 
 class UnitResult(Envelope):
-    """A compiled unit. A node's origin and a value's name are numbers in the unit as it was sent."""
+    """A compiled unit. Its origins and names are numbers in the unit as it was sent."""
 
     KIND = "unit result"
 
     graph: bytes
     passes: dict[str, PassFigures]
+    fallback: bytes | None = None
+    """If `graph` has guards: the graph to use wherever the weights do not meet them."""
     failure: PassFailure | None = None
 
 

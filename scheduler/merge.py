@@ -10,9 +10,10 @@ from graphpool.graphcore.ir.flat import NONE, FlatGraph, FlatModel
 from graphpool.graphcore.ir.flatten import apply_marks, mount_all
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import NO_ORIGIN, Node
-from graphpool.graphcore.ir.standard import constant_op, data_op, is_plain_constant
+from graphpool.graphcore.ir.standard import GUARDS, constant_op, data_op, is_plain_constant
 from graphpool.graphcore.ir.tensors import Constant, Weight
 from graphpool.graphcore.shapes.facts import UNKNOWN
+from graphpool.graphcore.weight_facts import WeightFacts
 from graphpool.proto.compiling import Placement
 from graphpool.scheduler.split import nodes_held_in_place
 
@@ -36,7 +37,9 @@ class _Row(NamedTuple):
 class Stamp:
     """A compiled unit, with what is the same at each of its places worked out once."""
 
-    def __init__(self, unit: FlatGraph) -> None:
+    def __init__(self, unit: FlatGraph, fallback: FlatGraph | None = None) -> None:
+        self.guards: tuple[Constant, ...] = unit.attrs.get(GUARDS, ())
+        self.fallback = None if fallback is None else Stamp(fallback)
         labels = [int(name) if name else NONE for name in unit.value_names]
         spans = unit.first_values()
         inputs = {spans[node] for node, desc in enumerate(unit.descs) if desc.traits.data}
@@ -54,15 +57,23 @@ class Stamp:
 
 
 def merge(
-    model: FlatModel, layout: Sequence[Sequence[Placement | int]], stamps: Sequence[Stamp]
+    model: FlatModel,
+    layout: Sequence[Sequence[Placement | int]],
+    stamps: Sequence[Stamp],
+    weights: WeightFacts,
 ) -> Merged:
     mergers = [_GraphMerger(graph) for graph in model.graphs]
     for merger, steps in zip(mergers, layout, strict=True):
         for step in steps:
             if isinstance(step, int):
                 merger.copy(step)
-            else:
-                merger.stamp(stamps[step.unit], step)
+                continue
+            stamp = stamps[step.unit]
+            guards = (_relocated(guard, step.weights) for guard in stamp.guards)
+            if stamp.fallback is None or all(map(weights.is_finite, guards)):
+                merger.stamp(stamp, step)
+            else:  # The link's own passes see the weights' ranges, and will do what is safe.
+                merger.stamp(stamp.fallback, step, all_seams=True)
         merger.finish()
     graphs = [merger.graph for merger in mergers]
     mount_all(model, graphs, [merger.nodes for merger in mergers])
@@ -97,7 +108,7 @@ class _GraphMerger:
             self._values[value] = output
         self.seams.append(node)
 
-    def stamp(self, stamp: Stamp, place: Placement) -> None:
+    def stamp(self, stamp: Stamp, place: Placement, *, all_seams: bool = False) -> None:
         source, add = self._source, self.graph.add
         values: list[OutAnchor] = []
         for desc, locals_, origin, keeps_name, labels, at_seam in stamp.rows:
@@ -113,7 +124,7 @@ class _GraphMerger:
                     if label != NONE:
                         output.name = source.value_names[place.values[label]]
                 values += node.outputs
-                if at_seam:
+                if at_seam or all_seams:
                     self.seams.append(node)
             elif desc.traits.constant:
                 value = desc.attrs["value"]

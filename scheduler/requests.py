@@ -1,7 +1,5 @@
 """What a compiled ONNX model asks of the VarManager: one request for each initializer."""
 
-from blake3 import blake3
-
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
@@ -28,23 +26,7 @@ def _request(node: Node, job: Job) -> Request:
     ):
         size = job.weight_sizes[value.source]
     # Exporters' names repeat between models, so a constant is managed under its content.
-    content = content_digest(value, job.weight_digests).hex()
+    content = job.weights.digest(value).hex()
     return Request(
         content, value.dtype, value.shape, size, kind="constant", label=node.name, digest=content
     )
-
-
-def content_digest(constant: Constant, weights: tuple[bytes, ...]) -> bytes:
-    """Of a constant's bytes or, for a recipe, of its expression and its operands' digests."""
-    if isinstance(constant, Tensor):
-        return blake3(constant.data).digest()
-    if isinstance(constant.source, int):
-        return weights[constant.source]
-    recipe = constant.source
-    operands = [
-        item and (item.dtype.value, item.shape, content_digest(item, weights))
-        for item in recipe.operands
-    ]
-    expression = recipe.op.kind, recipe.op.version, dict(recipe.op.attrs), recipe.output, operands
-    # A context of its own keeps a recipe from ever passing for stored bytes.
-    return blake3(ascii(expression).encode(), derive_key_context="graphpool recipe 1").digest()

@@ -58,7 +58,7 @@ def split(model: FlatModel) -> Split:
 
 
 def nodes_held_in_place(graph: FlatGraph) -> set[int]:
-    """What no unit may rewrite: kept nodes, and the ends of control edges, which units leave out."""
+    """What no unit may rewrite: kept nodes, and the ends of control edges, which it lacks."""
     held = {node for node, marks in graph.marks.items() if marks != NO_MARKS}
     return held.union(graph.controls, *graph.controls.values())
 

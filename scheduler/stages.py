@@ -14,6 +14,7 @@ from graphpool.graphcore.formats.onnx.finish import finish
 from graphpool.graphcore.ir.flat import FlatModel
 from graphpool.graphcore.ir.flatten import flatten, unflatten
 from graphpool.graphcore.ir.node import NO_ORIGIN
+from graphpool.graphcore.ir.standard import GUARDS
 from graphpool.graphcore.ir.verify import verify_model
 from graphpool.graphcore.passes.base import Pass
 from graphpool.graphcore.passes.manager import PassError, PassStatistics, run_passes
@@ -80,7 +81,9 @@ def compile_unit(unit: bytes) -> bytes:
     except PassError as error:
         failure = PassFailure(name=error.pass_name, node=error.origin, cause=error.cause)
         return UnitResult(graph=task.graph, passes={}, failure=failure).encode()
-    return UnitResult(graph=encode_model(flatten(graph)), passes=_figures(statistics)).encode()
+    fallback = encode_model(model) if GUARDS in graph.attrs else None
+    compiled = encode_model(flatten(graph))
+    return UnitResult(graph=compiled, passes=_figures(statistics), fallback=fallback).encode()
 
 
 @collector_paused()
@@ -91,13 +94,12 @@ def link(job: bytes, layout: bytes, results: Mapping[str, bytes]) -> Linked:
     compiled = [UnitResult.decode(results[key]) for key in plan.units]
     _raise_first_failure(model, plan, compiled)
     if plan.graphs:
-        stamps = [Stamp(decode_model(result.graph).root) for result in compiled]
-        root, seams = merge(model, plan.graphs, stamps)
+        root, seams = merge(model, plan.graphs, list(map(_stamp_of, compiled)), request.weights)
     else:
         root = unflatten(model)
         seams = root.all_nodes()
     passes = _passes_for(request.options)
-    statistics = run_passes(root, passes, start=seams)
+    statistics = run_passes(root, passes, start=seams, weights=request.weights)
     finish(root)
 
     places = Counter(place.unit for _, place in _placements(plan))
@@ -127,6 +129,11 @@ def _label(unit: FlatModel) -> None:
     graph.origins = [*range(len(graph.descs) - 1), NO_ORIGIN]  # The last is the unit's own sink.
     graph.names = list(map(str, graph.origins))
     graph.value_names = list(map(str, range(len(graph.value_names))))
+
+
+def _stamp_of(result: UnitResult) -> Stamp:
+    fallback = None if result.fallback is None else decode_model(result.fallback).root
+    return Stamp(decode_model(result.graph).root, fallback)
 
 
 def _figures(statistics: dict[str, PassStatistics]) -> dict[str, PassFigures]:

@@ -13,6 +13,7 @@ from blake3 import blake3
 from graphpool.graphcore.errors import CompileError, InputError
 from graphpool.graphcore.ir.dtypes import NUMPY_DTYPES, DType
 from graphpool.graphcore.ir.tensors import Array, Constant, Fill, Recipe, Tensor, Weight
+from graphpool.graphcore.weight_facts import UNBOUNDED, Range, range_of_bytes
 
 Buffer: TypeAlias = bytes | memoryview
 
@@ -72,6 +73,7 @@ class WeightStore:
     def __init__(self) -> None:
         self._stored: list[Stored] = []
         self.digests: list[bytes] = []
+        self.ranges: list[Range] = []
 
     @property
     def sizes(self) -> list[int]:
@@ -82,14 +84,17 @@ class WeightStore:
         return {stored.path for stored in self._stored if isinstance(stored, FileRange)}
 
     def add(self, dtype: DType, shape: tuple[int, ...], stored: Stored) -> Weight:
-        """Register a tensor. This reads its bytes once, for the digest and the fill."""
+        """Register a tensor. This reads its bytes once, for its digest, range and fill."""
         hasher = blake3()
         fills = _fill_patterns(dtype) if len(stored) else {}
+        ends: list[float] = []
         for chunk in _chunks(stored):
             hasher.update(chunk)
+            ends += range_of_bytes(dtype, chunk)
             fills = {fill: one for fill, one in fills.items() if _repeats(one, chunk)}
         self._stored.append(stored)
         self.digests.append(hasher.digest())
+        self.ranges.append(Range(min(ends), max(ends)) if ends else UNBOUNDED)
         return Weight(dtype, shape, len(self._stored) - 1, next(iter(fills), ""))
 
     def nbytes(self, constant: Constant) -> int:

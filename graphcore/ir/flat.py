@@ -110,7 +110,7 @@ class FlatModel:
         return self.graphs[0]
 
     def count_ops(self) -> Counter[str]:
-        """The nodes of all graphs by type, without constants, variables, inputs and result sinks."""
+        """The nodes of all graphs by type, without constants, variables, inputs and sinks."""
         descs = (desc for graph in self.graphs for desc in graph.descs)
         return Counter([desc.type for desc in descs if not desc.traits.structural])
 

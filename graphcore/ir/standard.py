@@ -28,6 +28,9 @@ CAPTURES = "_captures"
 FACT = "_fact"
 """On a `Data` or `Variable` op: what the caller promises about the value."""
 
+GUARDS = "_guards"
+"""On a compiled unit: the recipes that must come out finite for its rewrites to hold."""
+
 UNKNOWN_SHAPE = "_graph_unknown_flag"
 """On a graph: its shapes are not all known before it runs."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.standard import is_plain_constant
 from graphpool.graphcore.op_facts import GE
 from graphpool.graphcore.passes.base import Pass
 from graphpool.graphcore.passes.rewriter import Rewriter
@@ -14,7 +15,7 @@ _IDENTITY_TAKES_ANY_TYPE = 16
 
 @dataclass(frozen=True)
 class CommonSubexpressions(Pass):
-    """Compute once what a graph computes twice, and keep one of each constant.
+    """Compute once what a graph computes twice, and keep one of equal constants and weights.
 
     Two nodes are the same if op, attributes and inputs are, in either order for `Add` and the
     like. It declines random, quantisation, unknown and stateful ops, and nodes with subgraphs.
@@ -29,7 +30,10 @@ class CommonSubexpressions(Pass):
                 if not _is_mergeable(node):
                     continue
                 operands = [anchor.peer for anchor in node.inputs]
-                key = node.desc, *operands
+                key: Hashable = node.desc, *operands
+                if rewriter.weights is not None and is_plain_constant(node.desc):
+                    value = node.attrs["value"]
+                    key = value.dtype, value.shape, rewriter.weights.digest(value)
                 first = seen.get(key)
                 if first is None and node.desc.traits.commutative:
                     first = seen.get((node.desc, *reversed(operands)))

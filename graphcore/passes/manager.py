@@ -17,6 +17,7 @@ from graphpool.graphcore.op_facts import UNKNOWN_OP
 from graphpool.graphcore.passes.base import ANY_OP, Pass, Rule
 from graphpool.graphcore.passes.rewriter import Rewriter
 from graphpool.graphcore.shapes.inference import annotate
+from graphpool.graphcore.weight_facts import WeightFacts
 
 _EDITS_PER_NODE = 100
 """Real pipelines make about two. Rules that undo each other would go on for ever."""
@@ -39,13 +40,20 @@ class PassError(CompileError):
 
 
 def run_passes(
-    root: Graph, passes: Sequence[Pass], *, start: Iterable[Node] | None = None, check: bool = False
+    root: Graph,
+    passes: Sequence[Pass],
+    *,
+    start: Iterable[Node] | None = None,
+    weights: WeightFacts | None = None,
+    check: bool = False,
 ) -> dict[str, PassStatistics]:
     """Rewrite `root` and its subgraphs in place.
 
-    Rules begin at the nodes in `start`, by default all. `check` verifies after every edit.
+    Rules begin at the nodes in `start`, by default all. Without `weights`, `root` is a unit.
+    `check` verifies the graph after every edit.
     """
-    return _Run(root, passes, check).until_settled(root.all_nodes() if start is None else start)
+    run = _Run(Rewriter(root, annotate(root), weights), passes, check)
+    return run.until_settled(root.all_nodes() if start is None else start)
 
 
 class _RuleSet:
@@ -65,11 +73,11 @@ class _RuleSet:
 
 
 class _Run:
-    def __init__(self, root: Graph, passes: Sequence[Pass], check: bool) -> None:
-        self._rewriter = Rewriter(root, annotate(root))
+    def __init__(self, rewriter: Rewriter, passes: Sequence[Pass], check: bool) -> None:
+        self._rewriter = rewriter
         self._passes = passes
         self._check = check
-        self._budget = _EDITS_PER_NODE * (sum(map(len, root.all_graphs())) + 10)
+        self._budget = _EDITS_PER_NODE * (sum(map(len, rewriter.root.all_graphs())) + 10)
         self._statistics = {item.name: PassStatistics() for item in passes}
 
     def until_settled(self, start: Iterable[Node]) -> dict[str, PassStatistics]:

@@ -9,18 +9,21 @@ from graphpool.graphcore.ir.descs import OpDesc
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
-from graphpool.graphcore.ir.standard import constant_op, onnx_op
+from graphpool.graphcore.ir.standard import GUARDS, constant_op, onnx_op
 from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
 from graphpool.graphcore.passes.queries import is_removable, is_unused
 from graphpool.graphcore.shapes.facts import Fact
 from graphpool.graphcore.shapes.inference import Inference
+from graphpool.graphcore.weight_facts import WeightFacts
 
 Operand = OutAnchor | Constant | None
 
 
 class Rewriter:
-    def __init__(self, root: Graph, inference: Inference) -> None:
+    def __init__(self, root: Graph, inference: Inference, weights: WeightFacts | None) -> None:
         self.root = root
+        self.weights = weights
+        """None within a unit, which must compile the same whatever its weights hold."""
         self.edits = 0
         """How many edits there have been. A rule that leaves it unchanged has declined."""
         self._inference = inference
@@ -119,6 +122,16 @@ class Rewriter:
         # Rules ask whether a value has other consumers, so the last ones may now match.
         if len(value.peers) <= 1:
             self.revisit([value.node, *(consumer.node for consumer in value.peers)])
+
+    def assume_finite(self, *constants: Constant) -> bool:
+        """Whether a rewrite may go ahead that holds only if these constants are finite.
+
+        In a unit it may: the assumption becomes a guard, which is checked at each of its places.
+        """
+        if self.weights is not None:
+            return all(map(self.weights.is_finite, constants))
+        self.root.attrs |= {GUARDS: (*self.root.attrs.get(GUARDS, ()), *constants)}
+        return True
 
     # The worklist.
 

@@ -36,6 +36,7 @@ def prepare_submission(model: Any, options: CompileOptions) -> Submission:
         options=choices,
         graph=encode_model(source.model),
         weight_digests=tuple(source.weights.digests),
+        weight_ranges=tuple(source.weights.ranges),
         weight_sizes=tuple(source.weights.sizes),
     )
     graph = source.graph_name or ("main" if source.path is None else source.path.stem)

@@ -1,4 +1,4 @@
-"""Which constants travel by value, and which stay behind as weights. Role decides, not only size."""
+"""Which constants travel by value and which stay behind as weights, by role and by size."""
 
 import math
 from dataclasses import replace

@@ -6,7 +6,7 @@ SPARSE_INITIALIZER = "SparseInitializer"
 """The op type, in GE's domain, of a sparse initializer. Its `value` is withheld."""
 
 NO_NEW_INITIALIZERS = "_initializers_are_inputs"
-"""On the root of a model older than IR version 4, where adding an initializer would add an input."""
+"""On the root of a model before IR version 4, where a new initializer would be a new input."""
 
 OPSET = "_opset"
 """On the root: the opset of ONNX's default domain."""
