@@ -1,0 +1,1 @@
+"""GE's files: `.air`, text dumps and `.om`."""
