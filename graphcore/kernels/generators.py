@@ -65,7 +65,7 @@ def arange(desc: OpDesc, start: Operand, limit: Operand, delta: Operand) -> Comp
         """Add step after step, as ONNX's definition and onnxruntime do."""
         terms = np.full(count, step)
         terms[:1] = first
-        return np.cumsum(terms)
+        return np.add.accumulate(terms)
 
     return accumulate
 
@@ -82,7 +82,8 @@ def one_hot(desc: OpDesc, indices: Operand, depth: Operand, choices: Operand) ->
     require(desc.version >= 11 or (positions >= 0).all())
 
     def compute() -> Array:
-        hot = np.where(positions < 0, positions + count, positions)[..., None] == np.arange(count)
+        wanted = np.where(positions < 0, positions + count, positions)
+        hot: Array = wanted[..., None] == np.arange(count)
         return np.where(np.moveaxis(hot, -1, axis), choices.values[1], choices.values[0])
 
     return compute

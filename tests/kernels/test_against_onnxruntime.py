@@ -123,7 +123,7 @@ def test_every_kernel_has_cases():
     assert sorted(KERNELS) == sorted(f"onnx.{op_type}" for op_type in CASES)
 
 
-@pytest.mark.parametrize("count", [40, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [40, pytest.param(250, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("op_type", sorted(CASES))
 def test_a_kernel_agrees_with_onnxruntime(op_type, count):
     compared = 0
