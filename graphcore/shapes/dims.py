@@ -158,6 +158,9 @@ def floor_div(dividend: Dim, divisor: Dim) -> Dim:
         return floor_div(-dividend, -divisor) if divisor else 0
     if isinstance(dividend, int):
         return dividend // divisor
+    leading = dividend._terms[0][1]
+    if leading < 0 and 2 * (leading % divisor) == divisor:  # The tie in `_divide_remainder`.
+        return -floor_div(divisor - 1 - dividend, divisor)
     whole = _dim(collect((monomial, number // divisor) for monomial, number in dividend._terms))
     return whole + _divide_remainder(dividend - whole * divisor, divisor)
 
@@ -178,6 +181,10 @@ def _divide_remainder(remainder: Dim, divisor: int) -> Dim:
         match _arguments(FLOOR_DIV, inner):
             case [numerator, int(first)]:  # (x // m + y) // k == (x + m * y) // (m * k)
                 return floor_div(numerator + (remainder - inner) * first, first * divisor)
+    offset = 0 if terms[-1][0] else terms[-1][1]
+    for name in (MINIMUM, MAXIMUM):  # Division is monotonic.
+        if len(cases := _arguments(name, remainder - offset)) > 1:
+            return _FUNCTIONS[name](*(floor_div(case + offset, divisor) for case in cases))
     low, high = bounds(remainder)
     if low is not None and high is not None and low // divisor == high // divisor:
         return low // divisor

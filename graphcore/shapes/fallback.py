@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 SHAPES_TRUSTED = frozenset(
     f"{ONNX}.{op_type}"
     for op_type in """
-        AffineGrid CenterCropPad Col2Im Det MaxRoiPool NegativeLogLikelihoodLoss RegexFullMatch
-        RoiAlign SoftmaxCrossEntropyLoss StringConcat
+        AffineGrid CenterCropPad Col2Im Det NegativeLogLikelihoodLoss RegexFullMatch
+        SoftmaxCrossEntropyLoss StringConcat
     """.split()  # noqa: SIM905
 )
 

@@ -12,7 +12,7 @@ from graphpool.graphcore.ir.attrs import EmptyList
 from graphpool.graphcore.ir.descs import OpDesc
 from graphpool.graphcore.ir.dtypes import FLOATS, FROM_ONNX, INTEGERS, DType
 from graphpool.graphcore.ir.tensors import Array
-from graphpool.graphcore.shapes.dims import Dim, broadcast, is_tractable, symbol
+from graphpool.graphcore.shapes.dims import MAX_WEIGHT, Dim, broadcast, is_tractable, symbol
 from graphpool.graphcore.shapes.facts import MAX_ELEMENTS, UNKNOWN, Fact
 
 T = TypeVar("T")
@@ -161,6 +161,7 @@ def broadcast_shapes(*shapes: Dims) -> Dims:
     rank = max(map(len, shapes))
     columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True))
     for column in columns:
+        require(len(set(column)) <= MAX_WEIGHT // 4)  # Comparing them is quadratic.
         require(len({dim for dim in column if isinstance(dim, int)} - {1}) <= 1)
     return tuple(broadcast(*column) for column in columns)
 

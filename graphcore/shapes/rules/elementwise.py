@@ -1,6 +1,7 @@
 """Ops whose output has the shape of their first input, or of all their inputs broadcast."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from graphpool.graphcore.shapes.rules.call import Call, broadcast_shapes, is_sma
 from graphpool.graphcore.shapes.rules.registry import Answer, rule
 from graphpool.graphcore.shapes.rules.values import Element
 
+_FEW = range(1, 9)
+_ARITIES = {"Abs": [1], "Neg": [1], "Not": [1], "Where": [3], "Max": _FEW, "Min": _FEW}
+
 
 def _quantized_type(call: Call) -> DType | None:
     return call.fact(2).dtype if call.has(2) else call.dtype_attr("output_dtype", DType.UINT8)
@@ -23,12 +27,14 @@ def _quantized_type(call: Call) -> DType | None:
 @rule(
     """
     Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh CumProd CumSum Elu Erf Exp Expm1
-    Floor Gelu GroupNormalization Hardmax HardSigmoid HardSwish InstanceNormalization LeakyRelu Log
-    Log1p LogSoftmax LpNormalization LRN MeanVarianceNormalization Mish Reciprocal Relu
-    ReverseSequence RotaryEmbedding Round Scatter ScatterElements ScatterND Selu Shrink Sigmoid Sign
-    Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh TensorScatter ThresholdedRelu Trilu
+    Floor GeGLU Gelu GroupNormalization Hardmax HardSigmoid HardSwish InstanceNormalization
+    LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization LRN MeanVarianceNormalization Mish
+    Reciprocal Relu ReverseSequence RotaryEmbedding Round Scatter ScatterElements ScatterND Selu
+    Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt SwiGLU Swish Tan Tanh TensorScatter
+    ThresholdedRelu Trilu
     """
 )
+@rule("BitCast", lambda call: call.dtype_attr("to"))
 @rule("IsInf IsNaN", DType.BOOL)
 @rule("RMSNormalization", 1)
 @rule("Dropout", 0, lambda call: DType.BOOL if call.desc.version >= 10 else None)
@@ -67,12 +73,12 @@ def _operand_type(call: Call, first: int = 0) -> DType | None:
 def broadcasting(call: Call) -> Answer:
     indices = range(len(call.inputs))
     shape = broadcast_shapes(*map(call.shape, indices))
-    function = values.FMOD if call.attr("fmod", int, 0) else values.BY_OP.get(call.desc.type)
+    is_fmod = call.desc.type == "Mod" and call.attr("fmod", int, 0)
+    function = values.FMOD if is_fmod else values.BY_OP.get(call.desc.type)
     if function is None or not is_small(shape):
         return shape
     arrays = [array for array in map(call.array, indices) if array is not None]
-    arity = {"Abs": 1, "Neg": 1, "Not": 1, "Where": 3, "Max": len(arrays), "Min": len(arrays)}
-    if not len(arrays) == len(indices) == arity.get(call.desc.type, 2):
+    if len(arrays) < len(indices) or len(arrays) not in _ARITIES.get(call.desc.type, [2]):
         return shape
     return _mapped(function, arrays, call.fact(indices[-1]).dtype)
 
@@ -112,8 +118,8 @@ def cast_like(call: Call) -> Answer:
     """Only the type of the second input matters, so its value need not be known."""
     value, dtype = call.fact(0).value, call.fact(1).dtype
     if value is not None and dtype in TO_ONNX:
-        attrs = {**call.desc.attrs, "to": TO_ONNX[dtype]}
-        results = kernels.evaluate(onnx_op("Cast", call.desc.version, 1, 1, **attrs), [value])
+        plain = replace(onnx_op("Cast", call.desc.version, 1), attrs=call.desc.attrs)
+        results = kernels.evaluate(plain.with_attrs(to=TO_ONNX[dtype]), [value])
         if results is not None:
             return Fact.of(results[0])
     return _converted(call, dtype)

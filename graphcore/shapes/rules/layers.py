@@ -20,8 +20,9 @@ def matmul(call: Call) -> Answer:
 
 @rule("Gemm")
 def gemm(call: Call) -> Answer:
-    rows = call.shape(0, 2)[1 if call.attr("transA", int, 0) else 0]
-    return rows, call.shape(1, 2)[0 if call.attr("transB", int, 0) else 1]
+    *batch, rows, inner = call.shape(0, 2 if call.desc.version < 29 else None)
+    rows = inner if call.attr("transA", int, 0) else rows
+    return *batch, rows, call.shape(1, 2)[0 if call.attr("transB", int, 0) else 1]
 
 
 @rule("Einsum")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
@@ -20,7 +20,7 @@ from graphpool.graphcore.shapes.rules.call import FIRST_PLACEHOLDER, Call
 
 Answer: TypeAlias = Shape | Array | Fact | None
 """For one output: its shape, its elements as an array of objects, or the whole fact."""
-Function: TypeAlias = Callable[[Call], Answer | Sequence[Answer]]
+Function: TypeAlias = Callable[[Call], Answer | list[Answer]]
 """It returns one answer for all the outputs, or a list with one for each."""
 TypeSource: TypeAlias = int | DType | Callable[[Call], DType | None] | None
 """The input whose element type an output has, the type, or None if it may be no tensor."""
@@ -45,7 +45,7 @@ class Rule:
         answers: list[Answer] = []
         with suppress(*_GIVING_UP):
             found = self.function(call)
-            answers = found if isinstance(found, list) else [found] * count  # type: ignore[list-item]
+            answers = found if isinstance(found, list) else [found] * count
         answers = answers + [None] * (count - len(answers))
         last = len(self.types) - 1
         return tuple(

@@ -50,7 +50,7 @@ def reshape(call: Call) -> Answer:
     for axis, dim in enumerate(target):
         if dim is None or not (is_nonnegative(dim) or dim in (source or ())):
             dims.append(None)
-        elif allow_zero or is_nonnegative(dim - 1):
+        elif allow_zero or _is_positive(dim):
             dims.append(dim)
         elif source is None:
             dims.append(None)
@@ -59,37 +59,48 @@ def reshape(call: Call) -> Answer:
         else:
             dims.append(if_zero(dim, source[axis]))
     if source is not None and dims.count(None) == 1:
-        others = [dim for dim in dims if dim is not None]
-        # A -1 beside a 0 is an error, unless the 0 is allowed.
-        if (-1 in target and not allow_zero) or all(is_nonnegative(dim - 1) for dim in others):
-            dims[dims.index(None)] = _quotient(source, others)
-        elif -1 in target:
-            dims[dims.index(None)] = _quotient_beside_zero(source, others)
+        others = tuple(dim for dim in dims if dim is not None)
+        dims[dims.index(None)] = _remaining_dim(source, others, -1 in target, bool(allow_zero))
     return _viewed(call, tuple(dims))
 
 
-def _quotient(source: Dims, others: list[Dim]) -> Dim:
+def _remaining_dim(source: Dims, others: Dims, is_minus_one: bool, allow_zero: bool) -> Dim | None:
+    """The one output dim that is not among `others`."""
     above, below = list(source), []
-    for dim in others:  # Cancelling first keeps the products small.
+    for dim in others:
         if dim in above:
             above.remove(dim)
         else:
             below.append(dim)
-    require(0 not in others)
-    return floor_div(product(above), product(below))
-
-
-def _quotient_beside_zero(source: Dims, others: list[Dim]) -> Dim | None:
-    """With `allowzero`, onnxruntime resolves a -1 from the dims that are not 0 on either side."""
-    above = list(source)
-    for dim in others:
-        if not is_nonnegative(dim - 1):
-            if dim not in above:
-                return None
-            above.remove(dim)
-    if not all(is_nonnegative(dim - 1) for dim in above):
+    quotient = floor_div(product(above), product(below))
+    if all(map(_is_positive, others)):
+        return quotient
+    if not is_minus_one:
         return None
-    return _quotient(tuple(above), [dim for dim in others if is_nonnegative(dim - 1)])
+    if not allow_zero:  # The run fails if any of the others is 0.
+        return None if 0 in others else quotient
+    # Beside a 0, onnxruntime resolves a -1 from the dims that are not 0 on either side.
+    positive = _all_positive((*source, *others))
+    zeros = positive if 0 in others else _all_positive(others)
+    for case in (positive, *(positive | {number: 0} for number in zeros)):
+        top, bottom = (
+            [size for dim in dims if (size := substitute(dim, case)) != 0]
+            for dims in (above, below)
+        )
+        if not all(map(_is_positive, top + bottom)):
+            return None
+        if floor_div(product(top), product(bottom)) != substitute(quotient, case):
+            return None
+    return quotient
+
+
+def _is_positive(dim: Dim | None) -> bool:
+    return dim is not None and is_nonnegative(dim - 1)
+
+
+def _all_positive(dims: Shape) -> dict[int, Dim]:
+    """The substitution after which each symbol in `dims` is at least 1."""
+    return {number: symbol(number) + 1 for dim in dims if dim for number in symbols_of(dim)}
 
 
 def _zero_is_harmless(source: Dims, target: Shape, axis: int) -> bool:
@@ -97,16 +108,14 @@ def _zero_is_harmless(source: Dims, target: Shape, axis: int) -> bool:
     dim = known(target[axis])
     if exact_div(source[axis], dim) is not None:
         return True
-    numbers = {number for item in (*source, *target) if item for number in symbols_of(item)}
-    positive: dict[int, Dim] = {number: symbol(number) + 1 for number in numbers}
-    if not is_nonnegative(substitute(dim, positive) - 1):
+    positive = _all_positive((*source, *target))
+    if not _is_positive(substitute(dim, positive)):
         return False
     for number in symbols_of(dim):
         case = positive | {number: 0}
         before = tuple(substitute(item, case) for item in source)
         after = tuple(item and substitute(item, case) for item in target)
-        is_positive = is_nonnegative(known(after[axis]) - 1)
-        if not (is_positive or before[axis] == 0 or _fails(before, after)):
+        if not (_is_positive(after[axis]) or before[axis] == 0 or _fails(before, after)):
             return False
     return True
 
@@ -118,8 +127,7 @@ def _fails(source: Dims, target: Shape) -> bool:
     resolved = [source[axis] if dim == 0 else dim for axis, dim in enumerate(target)]
     if -1 in resolved:
         return 0 in resolved
-    is_filled = all(dim is not None and is_nonnegative(dim - 1) for dim in resolved)
-    return is_filled and 0 in source
+    return 0 in source and all(map(_is_positive, resolved))
 
 
 @rule("Flatten")

@@ -44,7 +44,8 @@ def slice_(call: Call) -> Answer:
             continue
         require(step)
         first, span = (_forward if step > 0 else _backward)(sizes[axis], start, end)
-        shape[axis] = count = maximum(ceil_div(span, abs(step)), 0)
+        count = ceil_div(span, abs(step))
+        shape[axis] = count = count if span == sizes[axis] else maximum(count, 0)
         if array is not None and isinstance(first, int) and isinstance(count, int):
             array = array.take(np.array([first + at * step for at in range(count)], int), axis)
         else:
@@ -66,6 +67,8 @@ def _position(index: Dim, size: Dim) -> Dim:
 def _forward(size: Dim, start: Dim, end: Dim) -> tuple[Dim, Dim]:
     """The first index, and how far the end is from it."""
     first, last = _position(start, size), size if end in _OPEN_ENDS else _position(end, size)
+    if first == 0 and last == size:
+        return 0, size
     return maximum(first, 0), minimum(last - first, last, size - first, size)
 
 
@@ -99,19 +102,25 @@ def split(call: Call) -> list[Answer]:
 @rule("Concat")
 def concat(call: Call) -> Answer:
     indices = range(len(call.inputs))
-    ranks = [rank for index in indices if (rank := call.fact(index).rank) is not None]
-    axis = axis_in(call.attr("axis", int), ranks[0])
-    shape = concatenated(call, [call.shape(index, ranks[0]) for index in indices], axis)
+    ranked = [call.shape(index) for index in indices if call.fact(index).shape is not None]
+    require(len(ranked) == len(indices) or any(map(_is_full, ranked)))
+    rank = len(ranked[0])
+    axis = axis_in(call.attr("axis", int), rank)
+    shape = concatenated(call, [call.shape(index, rank) for index in indices], axis)
     if not is_small(shape):
         return shape
     arrays = [array for array in map(call.array, indices) if array is not None]
     return np.concatenate(arrays, axis) if len(arrays) == len(indices) else shape
 
 
+def _is_full(shape: Dims) -> bool:
+    """onnxruntime checks neither the rank nor the other dims of an empty part."""
+    return all(is_nonnegative(dim - 1) for dim in shape)
+
+
 def concatenated(call: Call, shapes: list[Dims], axis: int) -> Dims:
-    """onnxruntime does not check the other dims of an empty part, so only a full one vouches."""
     columns = list(zip(*shapes, strict=True))
-    full = next((shape for shape in shapes if all(is_nonnegative(dim - 1) for dim in shape)), None)
+    full = next(filter(_is_full, shapes), None)
     agreed = full or call.sizes(dims[0] if len(set(dims)) == 1 else None for dims in columns)
     total: Dim = 0
     for dim in columns[axis]:

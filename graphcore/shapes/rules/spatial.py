@@ -14,12 +14,11 @@ from graphpool.graphcore.shapes.rules.call import (
     Dims,
     axes_in,
     axis_in,
-    known,
     require,
     with_dim,
 )
 from graphpool.graphcore.shapes.rules.registry import Answer, rule
-from graphpool.graphcore.shapes.rules.values import ceil_div, truncating_div
+from graphpool.graphcore.shapes.rules.values import ceil_div
 
 
 class _Window(NamedTuple):
@@ -104,12 +103,8 @@ def _pooled(axis: _Window, round_up: bool) -> Dim | None:
         inside = ceil_div(axis.size + axis.before, axis.stride)
         return minimum(ceil_div(axis.slack, axis.stride) + 1, inside)
     # onnxruntime rounds toward 0, so an input a little narrower than the kernel gives one window.
-    # It refuses an empty axis.
-    least_slack = axis.slack - axis.size + 1
-    if isinstance(least_slack, int) and least_slack > -axis.stride:
-        steps = floor_div(axis.slack, axis.stride)
-        return (steps if least_slack >= 0 else maximum(steps, 0)) + 1
-    return known(truncating_div(axis.slack, axis.stride)) + 1
+    down, up = floor_div(axis.slack, axis.stride), ceil_div(axis.slack, axis.stride)
+    return maximum(down + 1, minimum(up + 1, 1))
 
 
 @rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")
@@ -122,6 +117,12 @@ def global_pool(call: Call) -> Answer:
 def grid_sample(call: Call) -> Answer:
     rank = call.fact(0).rank or call.fact(1).rank
     return *call.shape(0, rank)[:2], *call.shape(1, rank)[1:-1]
+
+
+@rule("RoiAlign")
+def roi_align(call: Call) -> Answer:
+    size = (call.attr(name, int, 1) for name in ("output_height", "output_width"))
+    return call.shape(1, 2)[0], call.shape(0, 4)[1], *size
 
 
 @rule("Resize Upsample")
