@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from graphpool.graphcore.errors import ReservationError
 from graphpool.graphcore.ir.dtypes import DType
-from graphpool.proto.variables import Form, Memory, Requests, VarDesc
+from graphpool.proto.variables import Form, Grant, Memory, Requests, VarDesc
 from graphpool.scheduler.variables.records import Block, Entry, Name, TwinKey
 from graphpool.scheduler.variables.session import UNKNOWN, Session
+from graphpool.scheduler.variables.shortage import NoRoomError
 from graphpool.scheduler.variables.space import Space, step_of
 
 _STRINGS = (DType.STRING, DType.STRING_REF)
@@ -28,14 +29,6 @@ class Surroundings(NamedTuple):
     space: Callable[[], Space]
     donor: Callable[[], Session | None]
     """The session that this one shares from."""
-
-
-class NoRoomError(ReservationError):
-    """A reservation does not fit. The manager, which sees all sessions, adds who has the rest."""
-
-    def __init__(self, message: str, memory: Memory) -> None:
-        super().__init__(message)
-        self.memory = memory
 
 
 def allocate(
@@ -89,6 +82,17 @@ def allocate(
     return entries
 
 
+def grant_of(session: Session, entries: list[Entry]) -> Grant:
+    assert session.header.ranges is not None
+    return Grant(
+        session=session.name,
+        space=session.header.space,
+        base=session.header.ranges.base,
+        addresses=tuple([entry.address for entry in entries]),
+        memories=tuple([entry.memory for entry in entries]),
+    )
+
+
 class _Allocator:
     """Finds a block for each key that has no entry."""
 
@@ -103,7 +107,7 @@ class _Allocator:
             for desc, kind, memory in requests.forms
         ]
         self._blocks = list(map(blocks.__getitem__, requests.form_indexes))
-        self._twin_keys = _twin_keys(requests)
+        self._twin_keys = twin_keys(requests)
         self._prefetch()
 
     def place(self, index: int, known: Name, form: Form) -> Entry:
@@ -128,7 +132,8 @@ class _Allocator:
 
     def finish(self) -> None:
         if self._overflow:
-            raise self._no_room(*self._overflow)
+            index, block = self._overflow
+            raise NoRoomError(_label(self._requests, index), block, self._space)
         self._session.add_usage(self._gained)
 
     def _from_donor(self, donor: Session, index: int, form: Form) -> Entry | None:
@@ -198,19 +203,8 @@ class _Allocator:
         session.blocks.fetch(addresses)
         space.sharers.fetch(addresses)
 
-    def _no_room(self, index: int, block: Block) -> NoRoomError:
-        memory, space = block.memory, self._space
-        before, (_, limit) = getattr(space.header, memory), space.extents[memory]
-        longest = max((limit - before.cursor, *before.longest))
-        return NoRoomError(
-            f"no room for {_label(self._requests, index)!r}, which needs {block.step} bytes of "
-            f"{memory.upper()}. The whole compile needs {space.free[memory].held - before.held} "
-            f"bytes; {limit - before.held} of {limit} are free, at most {longest} in one piece",
-            memory,
-        )
 
-
-def _twin_keys(requests: Requests) -> list[TwinKey | None]:
+def twin_keys(requests: Requests) -> list[TwinKey | None]:
     """Per request. Only constants have twins: a variable is written, and strings hold pointers."""
     classes = [
         (memory, desc.dtype.bits) if kind == "constant" and desc.dtype not in _STRINGS else None

@@ -2,23 +2,21 @@
 
 import time
 from collections.abc import Callable
-from heapq import nsmallest
 from typing import NamedTuple
 
 from graphpool.graphcore.collector import collector_paused
-from graphpool.graphcore.errors import InputError, ReservationError
+from graphpool.graphcore.errors import InputError
 from graphpool.proto.variables import Grant, Memory, Opened, Request, Requests, SessionOptions
-from graphpool.scheduler.variables.allocate import NoRoomError, Surroundings, allocate
+from graphpool.scheduler.variables.allocate import Surroundings, allocate, grant_of
 from graphpool.scheduler.variables.ledger import Ledger
+from graphpool.scheduler.variables.private import reserve_private
 from graphpool.scheduler.variables.ranks import record_broadcasts
-from graphpool.scheduler.variables.records import Entry, Ranges, SessionHeader, SpaceHeader
+from graphpool.scheduler.variables.records import Entry, SessionHeader
 from graphpool.scheduler.variables.rows import Table
 from graphpool.scheduler.variables.session import Session
-from graphpool.scheduler.variables.space import Space, configured
+from graphpool.scheduler.variables.shortage import NoRoomError
 from graphpool.scheduler.variables.store import Change, Result, Snapshot, Store
 from graphpool.scheduler.variables.witness import Witness
-
-_HOLDERS_SHOWN = 5
 
 
 class SessionSummary(NamedTuple):
@@ -67,7 +65,7 @@ class VarManager:
 
         def step(ledger: Ledger, session: Session) -> Grant:
             record_broadcasts(session, options, requests.broadcasts)
-            grant = _grant(session, _allocate(ledger, session, requests, options.graph))
+            grant = grant_of(session, _allocate(ledger, session, requests, options.graph))
             session.add_listing(requests, grant)
             return grant
 
@@ -79,7 +77,7 @@ class VarManager:
 
         def step(ledger: Ledger, session: Session) -> tuple[int, Memory]:
             entries = _allocate(ledger, session, requests, options.graph, make_current=True)
-            session.add_listing(requests, _grant(session, entries))
+            session.add_listing(requests, grant_of(session, entries))
             return entries[0].address, entries[0].memory
 
         return self._in_session(options, None, step)
@@ -182,20 +180,6 @@ class VarManager:
         return outcome[0]
 
 
-@collector_paused()
-def reserve_private(options: SessionOptions, requests: Requests) -> Grant:
-    """For a compile that names no session. It touches no store."""
-    ranges = configured(Ranges(), options)
-    space = Space(SpaceHeader(ranges), Table(""))
-    session = Session(None, SessionHeader("", ranges), Table(""))
-    try:
-        around = Surroundings(lambda: space, lambda: None)
-        return _grant(session, allocate(session, around, requests, options.graph))
-    except NoRoomError as error:
-        largest = _largest_variables(session, requests, error.memory)
-        raise ReservationError(f"{error}. {largest}. Raise --limit") from None
-
-
 def _expire(snapshot: Snapshot, change: Change) -> None:
     ledger = Ledger(snapshot, change)
     ledger.expire()
@@ -210,28 +194,7 @@ def _allocate(
     try:
         return allocate(session, around, requests, graph, make_current=make_current)
     except NoRoomError as error:
-        where = f"session {session.name!r}" if header.space is None else f"space {header.space!r}"
-        holders = [
-            (f"session {name!r}", getattr(other.usage, error.memory))
-            for name, other in ledger.headers.everything().items()
-            if name == session.name or (header.space is not None and other.space == header.space)
-        ]
-        raise ReservationError(
-            f"{where}: {error}. The rest is held by: {_largest(holders)}. "
-            f"{_largest_variables(session, requests, error.memory)}. Close a session with "
-            "`graphpool session close`, or start a new space with a larger --limit"
-        ) from None
-
-
-def _grant(session: Session, entries: list[Entry]) -> Grant:
-    assert session.header.ranges is not None
-    return Grant(
-        session=session.name,
-        space=session.header.space,
-        base=session.header.ranges.base,
-        addresses=tuple([entry.address for entry in entries]),
-        memories=tuple([entry.memory for entry in entries]),
-    )
+        raise error.explained(session, requests, ledger.headers.everything()) from None
 
 
 def _summaries(ledger: Ledger) -> list[SessionSummary]:
@@ -252,22 +215,3 @@ def _summaries(ledger: Ledger) -> list[SessionSummary]:
         for name, header in sorted(ledger.headers.everything().items())
         if header.ranges and name in uses
     ]
-
-
-def _largest_variables(session: Session, requests: Requests, memory: Memory) -> str:
-    labels = dict(zip(requests.names, requests.labels, strict=True))
-    sizes = [
-        (repr(labels.get(name) or name), entry.desc.size)
-        for name, known in session.names.everything().items()
-        for entry in known.entries
-        if entry.memory == memory
-    ]
-    return f"The largest tensors: {_largest(sizes)}"
-
-
-def _largest(holders: list[tuple[str, int]]) -> str:
-    holders = [holder for holder in holders if holder[1]]
-    shown = nsmallest(_HOLDERS_SHOWN, holders, key=lambda holder: (-holder[1], holder[0]))
-    text = ", ".join(f"{name} ({size} bytes)" for name, size in shown) or "none"
-    more = len(holders) - len(shown)
-    return f"{text} and {more} more" if more else text
