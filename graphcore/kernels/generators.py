@@ -83,7 +83,9 @@ def one_hot(desc: OpDesc, indices: Operand, depth: Operand, choices: Operand) ->
 
     def compute() -> Array:
         wanted = np.where(positions < 0, positions + count, positions)
-        hot: Array = wanted[..., None] == np.arange(count)
-        return np.where(np.moveaxis(hot, -1, axis), choices.values[1], choices.values[0])
+        hot = np.moveaxis(wanted[..., None] == np.arange(count), -1, axis)
+        off, on = choices.values
+        result: Array = np.where(hot, on, off)
+        return result
 
     return compute
