@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from graphpool.cli import main
+from graphpool.proto.variables import Requests, plan_records
+from graphpool.scheduler import database
+from graphpool.scheduler.pool.connection import connect
+from graphpool.scheduler.variables import SqliteStore, VarManager
+from graphpool.scheduler.variables.redis_store import pool_manager
+from tests.variables.helpers import BASE, at, broadcast, constant, reserve, variable
+
+REQUESTS = Requests.of([variable("w", 512), constant("d", "d", label="a\nb")], [broadcast("w")])
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHPOOL_HOME", str(tmp_path))
+    monkeypatch.delenv("GRAPHPOOL_POOL", raising=False)
+
+
+@pytest.fixture(params=["embedded", "pool"])
+def manager(request, tmp_path, monkeypatch):
+    if request.param == "embedded":
+        with closing(database.connect(tmp_path)) as connection:
+            yield VarManager(SqliteStore(connection))
+    else:
+        url = request.getfixturevalue("pool_url")
+        monkeypatch.setenv("GRAPHPOOL_POOL", url)
+        with closing(connect(url)) as pool:
+            yield pool_manager(pool)
+
+
+def run(line):
+    result = CliRunner().invoke(main, line)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def printed(line):
+    return json.loads(run(f"{line} --json").stdout)
+
+
+def table(line):
+    return [row.split() for row in run(line).stdout.splitlines()[1:]]
+
+
+def test_vars_and_broadcasts_print_the_plans_records(manager):
+    plan = plan_records(REQUESTS, manager.reserve(at(), REQUESTS))
+    assert printed("vars --session s") == plan["variables"]
+    assert printed("broadcasts --session s") == plan["broadcasts"]
+    assert table("vars --session s") == [
+        ["w", "variable", "float32", "[512]", "hbm", str(BASE), "2080"],
+        ["a\\nb", "constant", "float32", "[]", "hbm", str(BASE + 3584), "64"],
+    ]
+    assert table("broadcasts --session s") == [["w", "bc", "0", "0", "64", "0", "64"]]
+
+
+def test_an_unknown_session_is_empty_with_a_warning(manager):
+    result = run("vars --session typo --json")
+    assert json.loads(result.stdout) == []
+    assert "no session named 'typo'" in result.stderr
+
+
+def test_sessions_are_listed_closed_and_pruned(manager):
+    for session in "abc":
+        reserve(manager, variable("w"), session=session, space="d", ttl=5400)
+    first = table("session list")[0]
+    assert (first[:6], first[7]) == (["a", "d", "1", "1", "1536", "0"], "1.5h")
+    assert run("session close a").stdout == "closed a\n"
+    assert printed("session close a") == printed("session prune --idle 1h") == []
+    assert [session["name"] for session in printed("session list")] == ["b", "c"]
+    assert printed("session prune --idle 0s") == ["b", "c"]
+    assert printed("session list") == []
+
+
+def test_embedded_use_never_imports_redis():
+    script = (
+        "import sys; from graphpool.cli import main;"
+        "main(['session', 'list'], standalone_mode=False);"
+        "assert not {'redis', 'celery'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_the_guides_example_runs():
+    guide = (Path(__file__).parents[2] / "docs" / "variables.md").read_text(encoding="utf-8")
+    exec(guide.split("```python\n")[1].split("```")[0], {})
+    assert [record["name"] for record in printed("vars --session run-7")] == ["w"]
