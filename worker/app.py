@@ -58,7 +58,9 @@ def _broker(ledger: Ledger) -> dict[str, Any]:
         "broker_connection_max_retries": None,
         "broker_channel_error_retry": True,
         "broker_transport_options": {
+            # The ledger reads the length of each list: `celery:CODE` and `celery:CODE:BAND`.
             "global_keyprefix": f"{ledger.prefix}celery:",
+            "sep": ":",
             "visibility_timeout": _VISIBILITY_SECONDS,
             "socket_timeout": READ_SECONDS,
             "socket_connect_timeout": CONNECT_SECONDS,

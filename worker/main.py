@@ -8,7 +8,7 @@ import signal
 import threading
 from typing import Any
 
-from billiard.exceptions import WorkerLostError
+from billiard.exceptions import TimeLimitExceeded, WorkerLostError
 from celery import Celery, Task, signals
 from celery.worker import state
 from celery.worker.request import Request
@@ -23,6 +23,8 @@ from graphpool.worker.runner import Runner
 from graphpool.worker.settings import Settings
 from graphpool.worker.steward import Steward, is_draining
 
+_REAP_SECONDS = 0.25
+
 log = logging.getLogger(__name__)
 
 
@@ -31,17 +33,19 @@ def run_worker(settings: Settings) -> None:
     _configure_logging()
     ledger = Ledger(connect(settings.url))
     app = create_app(settings, ledger)
-    steward = Steward(settings, app, ledger, on_stall=_give_up)
+    steward = Steward(settings, ledger, on_stall=_give_up)
     _register_task(app, settings, steward)
 
     stopping = threading.Event()
     heartbeat = _thread(steward.run, stopping)
 
-    def on_ready(_consumer: object) -> None:
+    def on_ready(consumer: Any) -> None:
         log.info(
             "worker %s is ready: pool %s, concurrency %d, code version %s",
             *(settings.name, ledger.connection.label, settings.concurrency, code_version()),
         )
+        # Celery often misses a child's death until its own check, which is every 5 s.
+        consumer.hub.call_repeatedly(_REAP_SECONDS, consumer.pool.maintain_pool)
         _thread(relay, app, ledger, stopping).start()
         heartbeat.start()
 
@@ -84,20 +88,23 @@ def _register_task(app: Celery, settings: Settings, steward: Steward) -> None:
             super().on_accepted(pid, time_accepted)
             steward.started(self)
 
-        def on_timeout(self, soft: bool, timeout: float) -> None:
-            steward.died(self, f"went over the time limit of {timeout:g} s")
-            super().on_timeout(soft, timeout)
-
         def on_failure(self, exc_info: Any, *args: Any, **kwargs: Any) -> None:
             error = getattr(exc_info.exception, "exc", exc_info.exception)
-            lost = isinstance(error, WorkerLostError)
-            how = str(error).partition(": ")[2].partition(" Job:")[0] if lost else repr(error)
-            steward.died(self, f"ended its process: {how}")
+            steward.died(self, _cause_of(error, settings))
             super().on_failure(exc_info, *args, **kwargs)
 
     @app.task(name=TASK, bind=True, shared=False, Request=WatchedRequest)
     def run(task: "Task[..., None]", *names: str) -> None:
         runner.run(settings.token(os.getpid(), str(task.request.id)), names)
+
+
+def _cause_of(error: BaseException, settings: Settings) -> str:
+    if isinstance(error, TimeLimitExceeded):
+        return f"went over the time limit of {settings.time_limit:g} s"
+    if isinstance(error, WorkerLostError):
+        # It reads "Worker exited prematurely: signal 11 (SIGSEGV) Job: 7."
+        return f"ended its process: {str(error).partition(': ')[2].partition(' Job:')[0]}"
+    return f"ended its process: {error!r}"
 
 
 def _thread(target: Any, *arguments: object) -> threading.Thread:

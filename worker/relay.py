@@ -16,8 +16,6 @@ from graphpool.graphcore.code_version import code_version
 from graphpool.scheduler.pool.ledger import RETRY_SECONDS, Ledger
 from graphpool.worker.app import TASK
 
-BROKER_ERRORS = (redis.RedisError, KombuError, OSError)
-
 log = logging.getLogger(__name__)
 
 
@@ -31,6 +29,6 @@ def relay(app: Celery, ledger: Ledger, stopping: threading.Event) -> None:
                     if entry := ledger.connection.client.blpop([outbox], timeout=1):
                         priority, *names = cast(bytes, entry[1]).decode().split()
                         app.send_task(TASK, names, priority=int(priority), producer=producer)
-        except BROKER_ERRORS as error:
+        except (redis.RedisError, KombuError, OSError) as error:
             log.debug("cannot publish: %s", error)  # The steward reports the outage.
             stopping.wait(RETRY_SECONDS)

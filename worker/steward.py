@@ -10,31 +10,24 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Any
 
 import redis
-from celery import Celery
 from celery.worker import state
 from celery.worker.request import Request
-from kombu import Connection
 
 from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.errors import PoolError
 from graphpool.scheduler.pool.attempt import abort
 from graphpool.scheduler.pool.ledger import Ledger
 from graphpool.scheduler.pool.policy import POLICY
-from graphpool.worker.relay import BROKER_ERRORS
 from graphpool.worker.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
 class Steward:
-    def __init__(
-        self, settings: Settings, app: Celery, ledger: Ledger, on_stall: Callable[[], None]
-    ) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger, on_stall: Callable[[], None]) -> None:
         self._settings = settings
-        self._app = app
         self._ledger = ledger
         self._on_stall = on_stall
         self._release = version("graphpool")
@@ -59,17 +52,14 @@ class Steward:
     def run(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
             try:
-                with self._app.connection_for_write() as broker:
-                    while not stopping.is_set():
-                        self._beat(broker)
-                        self._wake.wait(POLICY.heartbeat)
-                        self._wake.clear()
-            except (PoolError, *BROKER_ERRORS) as error:
+                self._beat()
+            except PoolError as error:
                 if not self._in_outage:
                     log.warning("lost the pool, and will keep trying: %s", error)
                 self._in_outage = True
                 self._consuming = time.monotonic()
-                stopping.wait(POLICY.heartbeat / 2)
+            self._wake.wait(POLICY.heartbeat)
+            self._wake.clear()
         with suppress(PoolError):  # The leases and the record then expire by themselves.
             self._report_deaths()
             self._ledger.call("retire", self._settings.name, code_version())
@@ -77,19 +67,17 @@ class Steward:
     def wake(self) -> None:
         self._wake.set()
 
-    def _beat(self, broker: Connection) -> None:
+    def _beat(self) -> None:
         self._report_deaths()
         for token, request in self._attempts.copy().items():
             if request not in state.active_requests:
                 del self._attempts[token]
         attempts = [" ".join([token, *task.args]) for token, task in self._attempts.copy().items()]
-        channel: Any = broker.default_channel
-        waiting = channel.queue_declare(code_version()).message_count
-        self._ledger.call(
+        waiting = self._ledger.call(
             "heartbeat",
             *(self._settings.name, code_version(), self._release),
             "draining" if is_draining() else "ready",
-            *(self._settings.concurrency, self._cache_size, int(waiting == 0)),
+            *(self._settings.concurrency, self._cache_size),
             *attempts,
         )
         if self._in_outage:

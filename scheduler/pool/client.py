@@ -23,6 +23,8 @@ from graphpool.scheduler.variables.redis_store import pool_manager
 
 _ID = re.compile(r"[0-9a-f]{16}")
 _BLOCK_SECONDS = 1.0
+_PROGRESS_SECONDS = 0.25
+"""A job's stream does not announce every unit, so its followers also look this often."""
 _UPLOAD_POLL_SECONDS = 0.02
 _OUTAGE_SECONDS = 30.0
 """How long `wait` holds on for a Redis that has gone away."""
@@ -207,6 +209,7 @@ class PoolClient:
             f"{prefix}submission:{snapshot.status.id}:events": snapshot.event
         }
         if follow_job and snapshot.job_event:
+            seconds = min(seconds, _PROGRESS_SECONDS)
             streams[f"{prefix}job:{snapshot.job}:events"] = snapshot.job_event
         milliseconds = max(1, round(1000 * min(seconds, _BLOCK_SECONDS)))
         with self._connection.errors():

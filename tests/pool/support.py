@@ -2,6 +2,7 @@
 
 import itertools
 
+from graphpool.graphcore.errors import PoolError
 from graphpool.scheduler.pool.attempt import InputLostError, claim
 from graphpool.scheduler.pool.connection import connect
 from graphpool.scheduler.pool.ledger import Ledger
@@ -26,15 +27,19 @@ class Hand:
     def key(self, name):
         return self.ledger.prefix + name
 
-    def keys(self):
+    def stored(self):
         found = self.redis.scan_iter(self.key("*"), count=1000)
         return sorted(key.decode().removeprefix(self.ledger.prefix) for key in found)
 
     def beat(self, *tasks, name="hand:1", slots=1, cache_size=1 << 30, broker_is_empty=False):
         self.redis.hdel(self.key("counters"), "swept")
         attempts = [f"{task.token} {task.name}" for task in tasks]
-        record = (name, toy.CODE, "0", "ready", slots, cache_size, int(broker_is_empty))
+        record = (name, toy.CODE, "0", "ready", slots, cache_size)
+        backlog = self.key(f"celery:{toy.CODE}:3")
+        if not broker_is_empty:
+            self.redis.lpush(backlog, "a message")
         self.ledger.call("heartbeat", *record, *attempts)
+        self.redis.delete(backlog)
 
     def make_due(self, index):
         """As if a long time had passed for everything in a sorted set."""
@@ -64,6 +69,8 @@ class Hand:
                     task.commit_link(*toy.link(task.job(), *task.layout_and_results()))
         except InputLostError:
             task.redo()
+        except PoolError as error:
+            task.fail(error)
 
     def step(self):
         """Runs what is waiting now. Returns whether there was anything."""

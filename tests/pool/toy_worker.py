@@ -1,4 +1,4 @@
-"""The `graphpool` command with toy stages, a fixed code version and a short lease."""
+"""The `graphpool` command with toy stages, a fixed code version and a quick heartbeat."""
 
 import os
 import sys
@@ -10,11 +10,17 @@ from graphpool.scheduler.pool import policy
 from tests.pool import toy
 
 if __name__ == "__main__":
-    code_version.code_version = lambda: os.environ.get("TOY_CODE", toy.CODE)
+    code_version.code_version = lambda: toy.CODE
     lease = float(os.environ.get("TOY_LEASE", policy.POLICY.lease))
-    policy.POLICY = replace(policy.POLICY, heartbeat=0.2, lease=lease, message_grace=1)
+    stall = float(os.environ.get("TOY_STALL", policy.POLICY.stall))
+    policy.POLICY = replace(policy.POLICY, heartbeat=0.2, message_grace=1, lease=lease, stall=stall)
     sys.modules["graphpool.scheduler.stages"] = toy
     sys.modules["onnx"] = ModuleType("onnx")
+
+    if "TOY_STALL" in os.environ:
+        from kombu.transport.redis import Channel
+
+        Channel._brpop_start = lambda *_: None
 
     from graphpool.cli import main
 

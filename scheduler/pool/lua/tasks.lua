@@ -160,15 +160,26 @@ function tasks.expire_leases()
   end
 end
 
+-- How many messages wait in Celery's own lists.
+function tasks.backlog(code)
+  local length = 0
+  for _, priority in pairs(BANDS) do
+    length = length + call('LLEN', P .. 'celery:' .. code .. (priority > 0 and ':' .. priority or ''))
+  end
+  return length
+end
+
 -- A message is lost if the queue has emptied, or later ones of its lane have arrived, without it.
--- A mere backlog therefore causes no duplicates.
-function tasks.replace_lost_messages(code, broker_is_empty)
-  local drained = broker_is_empty and call('LLEN', P .. 'outbox:' .. code) == 0
+-- A mere backlog therefore causes no duplicates. Celery cannot work at all on a full Redis, so
+-- once the cache has no more room to give, queued tasks fail instead.
+function tasks.replace_lost_messages(code)
+  local choked = full and call('ZCARD', P .. 'evictable') == 0
+  local drained = choked or tasks.backlog(code) + call('LLEN', P .. 'outbox:' .. code) == 0
   for _, priority in pairs(BANDS) do
     local lane = 'queued:' .. code .. ':' .. priority
     local reached = drained and now or tonumber(call('GET', P .. lane .. ':reached') or 0) - 1
     for _, name in ipairs(due(lane, math.min(reached, now - POLICY.message_grace * 1000))) do
-      if full then
+      if choked then
         tasks.fail(name, 'PoolError', 'the pool is out of memory, so it cannot queue '
           .. describe(name) .. ': raise Redis\'s maxmemory or close sessions, then submit again')
       elseif call('EXISTS', tasks.key(name)) == 1 then

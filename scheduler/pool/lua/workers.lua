@@ -40,8 +40,9 @@ local function sweep()
   if full then cache.trim(cache.bytes() / 2) end
 end
 
--- Each attempt is its token and its tasks, separated by spaces.
-function ops.heartbeat(name, code, release, state, slots, cache_size, broker_is_empty, ...)
+-- Each attempt is its token and its tasks, separated by spaces. Returns how many messages the
+-- worker could take.
+function ops.heartbeat(name, code, release, state, slots, cache_size, ...)
   local attempts, lifetime = {...}, int(POLICY.lease * 1000)
   local is_new = call('HSETNX', worker_key(name), 'started', int(now)) == 1
   call('HSET', worker_key(name), 'code', code, 'release', release, 'state', state,
@@ -58,7 +59,8 @@ function ops.heartbeat(name, code, release, state, slots, cache_size, broker_is_
     for index = 2, #parts do tasks.renew(parts[index], parts[1]) end
   end
   sweep()
-  tasks.replace_lost_messages(code, broker_is_empty == '1')
+  tasks.replace_lost_messages(code)
+  return full and 0 or tasks.backlog(code)
 end
 
 function ops.retire(name, code)
