@@ -48,6 +48,13 @@ class OpTraits:
     """It changes only the layout or the precision of a tensor."""
     broadcast: bool = False
     back_edge: bool = False
+    forwards: bool = False
+    """An output may be the very buffer of an input, though nothing may count on that."""
+    dataflow: str = ""
+    """One of `switch`, `merge`, `enter`, `exit`, `next` and `loop_cond`, for control flow that is
+    made of edges and has no subgraphs."""
+    scheduling: bool = False
+    """It steers or synchronises streams, so its graph has been lowered."""
     switch_consumer: bool = False
     sorts_first: bool = False
     """As a source, it comes before the other sources in a topological sort."""
@@ -99,10 +106,50 @@ declare(GE, "TransData Cast Transpose Permute", trans=True, pure=True)
 declare(GE, "HcomBroadcast HorovodBroadcast", broadcast=True, stateful=True)
 declare(GE, "NextIteration RefNextIteration", back_edge=True)
 declare(GE, "StreamSwitch StreamSwitchN LabelSwitchByIndex", switch_consumer=True)
+declare(GE, "Switch RefSwitch", dataflow="switch", forwards=True)
+declare(GE, "Merge RefMerge", dataflow="merge", forwards=True)
+declare(GE, "Enter RefEnter", dataflow="enter", forwards=True)
+declare(GE, "Exit RefExit", dataflow="exit", forwards=True)
+declare(GE, "NextIteration RefNextIteration", dataflow="next", forwards=True)
+declare(GE, "LoopCond", dataflow="loop_cond", forwards=True)
+declare(
+    GE,
+    """
+    LabelGotoEx LabelSet LabelSwitchByIndex Recv Send StreamActive StreamMerge StreamSwitch
+    StreamSwitchN
+    """,
+    scheduling=True,
+)
 declare(GE, "If _If StatelessIf", control="if")
 declare(GE, "Case StatelessCase", control="case")
 declare(GE, "While _While StatelessWhile", control="while")
 declare(GE, "PartitionedCall StatefulPartitionedCall", control="call")
+declare(
+    GE,
+    """
+    Abs Add AddV2 Ceil Cos Div Elu Equal Erf Exp Floor FloorDiv FloorMod Gelu Greater GreaterEqual
+    LeakyRelu Less LessEqual Log LogicalAnd LogicalNot LogicalOr Maximum Minimum Mul Neg NotEqual
+    Pow RealDiv Reciprocal Relu Relu6 Round Rsqrt Sigmoid Sign Sin Softplus Sqrt Square
+    SquaredDifference Sub Tanh
+    """,
+    pure=True,
+    elementwise=True,
+)
+declare(
+    GE,
+    """
+    AddN ArgMaxD ArgMaxV2 AvgPool BatchMatMul BatchMatMulV2 BiasAdd BiasAddGrad BroadcastTo Concat
+    ConcatD ConcatV2 ConcatV2D Conv2D Conv2DBackpropFilter Conv2DBackpropFilterD Conv2DBackpropInput
+    Conv2DBackpropInputD Fill Gather GatherV2 GEMM LogSoftmaxV2 MatMul MatMulV2 MaxPool OnesLike
+    Pack Pad Rank ReduceMax ReduceMean ReduceMeanD ReduceMin ReduceProd ReduceSum ReduceSumD
+    ReluGrad Select SelectV2 Shape Size Slice SoftmaxV2 Split SplitD StridedSlice StringLength Tile
+    TransposeD Unpack ZerosLike
+    """,
+    pure=True,
+)
+declare(GE, "ExpandDims Identity Reshape Squeeze Unsqueeze", pure=True, forwards=True)
+declare(GE, "Add AddV2 Equal LogicalAnd LogicalOr Mul NotEqual", commutative=True)
+declare(GE, "RandomStandardNormal RandomUniform TruncatedNormal", random=True)
 
 declare(
     ONNX,

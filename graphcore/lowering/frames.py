@@ -1,0 +1,118 @@
+"""Loops made of Enter, Merge, Switch, NextIteration and Exit, and an order with each unbroken."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from graphpool.graphcore.errors import GraphError
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.traversal import ordering_predecessors, topological_order
+
+
+@dataclass(eq=False)
+class Frame:
+    """One loop or, with no `outer`, the graph around them all."""
+
+    outer: Frame | None = None
+    depth: int = 0
+    enters: list[Node] = field(default_factory=list)
+    """They run once before the loop, so they are members of the outer frame."""
+    members: list[Node | Frame] = field(default_factory=list)
+    """Its own nodes and the loops right inside it, each after all that it needs."""
+
+    def __repr__(self) -> str:
+        return f"the loop of {self.enters[0]}"
+
+
+def find_frames(graph: Graph) -> Frame:
+    """The outermost frame. Members keep their stored order as far as they can."""
+    top = Frame()
+    homes = _homes(graph, top)
+    needs: dict[Node | Frame, list[Node | Frame]] = defaultdict(list)
+    frames = {top: None}
+    for node in graph.nodes():
+        frame = homes[node]
+        frame.members.append(node)
+        while frame.outer is not None and frame not in frames:
+            frames[frame] = None
+            needs[frame] += frame.enters
+            frame.outer.members.append(frame)
+            frame = frame.outer
+        for other in ordering_predecessors(node):
+            earlier, later = _as_siblings(other, node, homes)
+            needs[later].append(earlier)
+    for frame in frames:
+        frame.members = _needed_first(frame.members, needs)
+    return top
+
+
+def _homes(graph: Graph, top: Frame) -> dict[Node, Frame]:
+    """The frame in which each node runs."""
+    homes: dict[Node, Frame] = {}
+    feeds: dict[Node, Frame] = {}
+    loops: dict[tuple[Frame, object], Frame] = {}
+    for node in topological_order(graph):
+        fed_from = dict.fromkeys(feeds[other] for other in ordering_predecessors(node))
+        home = homes[node] = feeds[node] = max(fed_from, key=lambda item: item.depth, default=top)
+        role = node.desc.traits.dataflow
+        if not all(_encloses(frame, home) for frame in fed_from):
+            raise GraphError(f"{node} reads from two loops; a value leaves a loop through an Exit")
+        if role == "enter":
+            key = home, node.attrs.get("frame_name")
+            feeds[node] = loops.setdefault(key, Frame(home, home.depth + 1))
+            feeds[node].enters.append(node)
+        elif role in ("exit", "next") and home.outer is None:
+            raise GraphError(f"{node} is in no loop: no Enter leads to it")
+        elif role == "exit":
+            feeds[node] = home.outer or top
+    for node, home in homes.items():
+        is_merge = node.desc.traits.dataflow == "merge"
+        for producer in node.in_data_nodes():
+            if producer.desc.traits.back_edge and not is_merge:
+                raise GraphError(f"{node} reads {producer}, which only a Merge may")
+            if is_merge and feeds[producer] is not home:
+                raise GraphError(f"{node}: its input from {producer} is not of the same loop")
+    return homes
+
+
+def _encloses(outer: Frame, inner: Frame) -> bool:
+    while inner.depth > outer.depth and inner.outer is not None:
+        inner = inner.outer
+    return inner is outer
+
+
+def _as_siblings(
+    first: Node, second: Node, homes: dict[Node, Frame]
+) -> tuple[Node | Frame, Node | Frame]:
+    """The two members of one frame that are, or hold, these nodes."""
+    members: list[Node | Frame] = [first, second]
+    frames = [homes[first], homes[second]]
+    while frames[0] is not frames[1]:
+        deeper = int(frames[1].depth > frames[0].depth)
+        frame = members[deeper] = frames[deeper]
+        assert frame.outer is not None
+        frames[deeper] = frame.outer
+    return members[0], members[1]
+
+
+def _needed_first(
+    members: list[Node | Frame], needs: dict[Node | Frame, list[Node | Frame]]
+) -> list[Node | Frame]:
+    done: dict[Node | Frame, None] = {}
+    path: dict[Node | Frame, None] = {}
+    stack = [(member, False) for member in reversed(members)]
+    while stack:
+        member, is_ready = stack.pop()
+        if is_ready:
+            del path[member]
+            done[member] = None
+        elif member in path:
+            loop = next(item for item in reversed(path) if isinstance(item, Frame))
+            raise GraphError(f"{loop} needs its own result; give each loop its own `frame_name`")
+        elif member not in done:
+            path[member] = None
+            stack.append((member, True))
+            stack += [(other, False) for other in reversed(needs[member])]
+    return list(done)
