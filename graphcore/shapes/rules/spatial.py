@@ -147,7 +147,10 @@ def _resized(call: Call, sizes: list[Dim]) -> list[Dim | None]:
 
 
 def _scaled(size: Dim, scale: object) -> Dim | None:
-    """onnxruntime multiplies in float32, so only products that it does not round are known."""
+    """onnxruntime multiplies in float32, so only products that it does not round are known.
+
+    A dynamic size times a small numerator is taken to be below 2**24, where rounding starts.
+    """
     if not isinstance(scale, float) or not 0 < scale < 1 << 24:
         return None
     if isinstance(size, int):
