@@ -8,7 +8,7 @@ from graphpool.proto.framing import damaged, pack, seal, unpack, unseal
 
 
 class Record(BaseModel):
-    """Part of an envelope. Bulk data goes in a `bytes` or tuple field, never one record per item."""
+    """Part of an envelope. Bulk data goes in a `bytes` or tuple field, not a record per item."""
 
     # Most commands use a few of the models, so each is built when it is first needed.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

@@ -55,6 +55,14 @@ class Graph:
             node = node._next
         return nodes
 
+    @property
+    def first_node(self) -> Node | None:
+        return self._first
+
+    @property
+    def last_node(self) -> Node | None:
+        return self._last
+
     def find(self, name: str) -> Node | None:
         """The direct node with this name."""
         if self._by_name is None:

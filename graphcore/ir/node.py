@@ -86,6 +86,11 @@ class Node:
         self.graph.rename(self, name)
 
     @property
+    def next_node(self) -> Node | None:
+        """The node after this one in stored order."""
+        return self._next
+
+    @property
     def type(self) -> str:
         return self.desc.type
 

@@ -24,6 +24,9 @@ class Pass:
 
     name: ClassVar[str]
 
+    exact: ClassVar[bool] = True
+    """It changes no bit of any result. Otherwise results may differ by rounding."""
+
     looks_far: ClassVar[bool] = False
     """Its rules match more than a node and that node's neighbours. An edit nearby is then no sign
     of a new match, so they are tried everywhere, each time the other rules have settled."""

@@ -7,7 +7,7 @@ from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import CAPTURES, PARENT_INDEX, own_input_count
 from graphpool.graphcore.passes.base import Pass
-from graphpool.graphcore.passes.bodies import set_inputs
+from graphpool.graphcore.passes.onnx.bodies import set_inputs
 from graphpool.graphcore.passes.queries import is_removable, is_unused
 from graphpool.graphcore.passes.rewriter import Rewriter
 

@@ -96,10 +96,12 @@ class _Run:
             stale = next((p for p in sweeping if swept_at[p.name] != rewriter.edits), None)
             if stale is None:
                 return self._statistics
+            started_at = rewriter.edits
             self._apply(stale, None, None)
             for node in rewriter.root.all_nodes() if stale.looks_far else ():
                 self._offer(node, far[stale.name])
-            swept_at[stale.name] = rewriter.edits
+            # A sweep finishes its own work, while a far-looking rule may enable another.
+            swept_at[stale.name] = started_at if stale.looks_far else rewriter.edits
 
     def _offer(self, node: Node, rules: _RuleSet) -> None:
         if node.erased or node.pinned or node.has_control_edges:

@@ -7,11 +7,19 @@ from dataclasses import fields
 from graphpool.graphcore.errors import InputError, unknown_name
 from graphpool.graphcore.passes.base import Pass
 from graphpool.graphcore.passes.common_subexpressions import CommonSubexpressions
-from graphpool.graphcore.passes.constant_if import ConstantIf
 from graphpool.graphcore.passes.dead_code import DeadCode
-from graphpool.graphcore.passes.fold import Fold
-from graphpool.graphcore.passes.no_ops import NoOps
-from graphpool.graphcore.passes.shapes import Shapes
+from graphpool.graphcore.passes.onnx.algebra import Algebra
+from graphpool.graphcore.passes.onnx.branches import Branches
+from graphpool.graphcore.passes.onnx.casts import Casts
+from graphpool.graphcore.passes.onnx.constant_if import ConstantIf
+from graphpool.graphcore.passes.onnx.fold import Fold
+from graphpool.graphcore.passes.onnx.loops import Loops
+from graphpool.graphcore.passes.onnx.no_ops import NoOps
+from graphpool.graphcore.passes.onnx.sequences import Sequences
+from graphpool.graphcore.passes.onnx.shapes import Shapes
+from graphpool.graphcore.passes.onnx.slices import Slices
+from graphpool.graphcore.passes.onnx.transposes import Transposes
+from graphpool.graphcore.passes.onnx.views import Views
 
 DEFAULT_PASSES: tuple[type[Pass], ...] = (
     DeadCode,
@@ -19,7 +27,15 @@ DEFAULT_PASSES: tuple[type[Pass], ...] = (
     NoOps,
     ConstantIf,
     Shapes,
+    Casts,
+    Views,
+    Transposes,
+    Slices,
+    Sequences,
+    Algebra,
     CommonSubexpressions,
+    Branches,
+    Loops,
 )
 
 _STEP = re.compile(r"\s*([\w.-]+)\s*(?:\(([^()]*)\))?\s*(?:,|$)")

@@ -13,7 +13,7 @@ from graphpool.graphcore.ir.standard import GUARDS, constant_op, onnx_op
 from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
 from graphpool.graphcore.passes.queries import is_removable, is_unused
 from graphpool.graphcore.shapes.facts import Fact
-from graphpool.graphcore.shapes.inference import Inference
+from graphpool.graphcore.shapes.inference import Inference, annotate
 from graphpool.graphcore.weight_facts import WeightFacts
 
 Operand = OutAnchor | Constant | None
@@ -32,12 +32,14 @@ class Rewriter:
 
     # New nodes go just before `at`, the node that they help to replace, and derive from it.
 
-    def add(self, at: Node, desc: OpDesc, operands: Sequence[Operand] = ()) -> Node:
-        """Add a node. An operand may be a tensor, which becomes a constant."""
-        values = [self._as_value(at, operand) for operand in operands]
-        node = at.graph.add(desc, values, before=at)
-        facts = tuple([None if value is None else value.fact for value in values])
-        for output, fact in zip(node.outputs, self._inference.infer(desc, facts), strict=True):
+    def add(
+        self, at: Node, desc: OpDesc, operands: Sequence[Operand] = (), before: Node | None = None
+    ) -> Node:
+        """Add a node, elsewhere if `before` says so. A tensor operand becomes a constant."""
+        place = before or at
+        values = [self._as_value(place, operand) for operand in operands]
+        node = place.graph.add(desc, values, before=place)
+        for output, fact in zip(node.outputs, self.infer(desc, values), strict=True):
             output.fact = fact
         node.origin = at.origin
         self.revisit([node])
@@ -66,8 +68,6 @@ class Rewriter:
             self._take_over(old, new)
         self.revisit([new.node, *(consumer.node for consumer in old.peers)])
         old.replace_uses(new)
-        graph = old.node.graph
-        graph.outputs = [new if value is old else value for value in graph.outputs]
         self.edits += 1
         self.erase_if_unused(old.node)
 
@@ -122,6 +122,19 @@ class Rewriter:
         # Rules ask whether a value has other consumers, so the last ones may now match.
         if len(value.peers) <= 1:
             self.revisit([value.node, *(consumer.node for consumer in value.peers)])
+
+    def infer(self, desc: OpDesc, operands: Sequence[OutAnchor | Fact | None]) -> tuple[Fact, ...]:
+        """What would hold of the outputs of such a node, without adding it."""
+        facts = [item.fact if isinstance(item, OutAnchor) else item for item in operands]
+        return self._inference.infer(desc, tuple(facts))
+
+    def infer_again(self) -> None:
+        """Work out every fact anew, after edits that make more knowable. It costs a whole walk."""
+        before = {value: value.fact for node in self.root.all_nodes() for value in node.outputs}
+        annotate(self.root, self._inference)
+        for value, fact in before.items():
+            if value.fact is not fact:
+                self.revisit([value.node, *(consumer.node for consumer in value.peers)])
 
     def assume_finite(self, *constants: Constant) -> bool:
         """Whether a rewrite may go ahead that holds only if these constants are finite.

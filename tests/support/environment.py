@@ -1,4 +1,4 @@
-"""What some tests need from outside the project. A missing thing skips them, or fails them in CI."""
+"""What some tests need from outside. A missing thing skips them, or fails them in CI."""
 
 import os
 from pathlib import Path

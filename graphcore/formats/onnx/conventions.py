@@ -15,7 +15,7 @@ OUTER_CONSTANT = "_outer_constant"
 """On a `Data` op in a finished body: the constant of this name in an enclosing graph."""
 
 RESULT_NAMES = "_result_names"
-"""On a graph: the names that its results must have."""
+"""On a graph: the names that its results must have. An empty one may be any."""
 
 
 def ir_domain(domain: str) -> str:

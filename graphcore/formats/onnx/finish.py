@@ -18,6 +18,7 @@ from graphpool.graphcore.formats.onnx.names import NamePool
 from graphpool.graphcore.ir.anchors import InAnchor, OutAnchor
 from graphpool.graphcore.ir.attrs import Attrs
 from graphpool.graphcore.ir.descs import UNKNOWN_DIM, UNTYPED_TENSOR
+from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import PARENT_INDEX, constant_in, constant_op, onnx_op
@@ -44,7 +45,7 @@ def finish(root: Graph) -> None:
         # The plan lists initializers by name, so not even sibling graphs may share one.
         root_pool.reserve(value.name for value in visible.maps[0].values())
         _name_nodes(graph)
-    _record_result_shapes(root)
+        _record_result_types(graph)
 
 
 def _identity(node: Node, constant: Constant) -> _Identity:
@@ -106,14 +107,14 @@ def _name_results(graph: Graph, borrowed: dict[OutAnchor, OutAnchor]) -> set[Out
     assert sink is not None
     results = list(zip(sink.inputs, graph.attrs[RESULT_NAMES], strict=True))
     named = {name: slot.peer for slot, name in results if slot.peer and slot.peer.name == name}
-    named = {name: value for name, value in named.items() if value not in borrowed}
+    named = {name: value for name, value in named.items() if name and value not in borrowed}
     fixed.update(named.values())
     for slot, name in results:
-        if name not in named:
+        if not name or name not in named:  # A result that a pass added may have any name.
             assert slot.peer is not None
             is_free = slot.peer not in fixed and slot.peer not in borrowed
             named[name] = slot.peer if is_free else _copy_of(slot)
-            named[name].name = name
+            named[name].name = name or named[name].name
             fixed.add(named[name])
         slot.set_peer(named[name])
     return fixed
@@ -170,13 +171,13 @@ def _name_nodes(graph: Graph) -> None:
         node.name = pool.claim(node.name)
 
 
-def _record_result_shapes(root: Graph) -> None:
-    """For the writer, which fills in the outputs' sizes when the user has fixed the inputs'."""
-    sink = root.net_output
+def _record_result_types(graph: Graph) -> None:
+    """For the writer: it declares new results, and fills in sizes that the user's have fixed."""
+    sink = graph.net_output
     assert sink is not None
     ports = []
     for port, value in zip(sink.desc.inputs, sink.in_data_peers(), strict=True):
-        desc = UNTYPED_TENSOR
+        desc = replace(UNTYPED_TENSOR, dtype=value.fact.dtype or DType.UNDEFINED)
         if value.fact.shape is not None:
             sizes = (dim if isinstance(dim, int) else UNKNOWN_DIM for dim in value.fact.shape)
             desc = replace(desc, shape=tuple(sizes))

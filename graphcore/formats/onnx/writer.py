@@ -231,7 +231,9 @@ class _Writer:
             graph.descs[sink].inputs,
         )
         for name, value, port in zip(*results, strict=True):
-            declare(proto.output, outputs[name], value)
+            declare(
+                proto.output, outputs[name] if name else _declaration_of(port.desc.dtype), value
+            )
             if is_root and interface.fixes_sizes and port.desc.shape != UNKNOWN_RANK:
                 fill_shape(proto.output[-1], port.desc.shape)
         for declared, value in self._types_of_unknown_ops(graph, first_values):
@@ -249,6 +251,13 @@ class _Writer:
                 for value, name in enumerate(node.output, first_values[number]):
                     if declared := self._source.stored_types.get(name):
                         yield declared, value
+
+
+def _declaration_of(dtype: DType) -> pb.ValueInfoProto:
+    declared = pb.ValueInfoProto()
+    if dtype is not DType.UNDEFINED:
+        declared.type.tensor_type.elem_type = TO_ONNX[dtype]
+    return declared
 
 
 def _fields_except(message: Message, *names: str) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class Fold(Pass):
     """
 
     name: ClassVar[str] = "fold"
+    exact: ClassVar[bool] = False
     max_growth: int = MAX_LITERAL_BYTES
     max_memory: int = 256 << 20
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.passes.base import Pass, rule
-from graphpool.graphcore.passes.bodies import inline, results_of
+from graphpool.graphcore.passes.onnx.bodies import inline, results_of
 from graphpool.graphcore.passes.queries import scalar
 from graphpool.graphcore.passes.rewriter import Rewriter
 

@@ -1,0 +1,114 @@
+"""Adding the ops whose form depends on the opset, and choosing the op for a change of shape."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.passes.queries import list_argument
+from graphpool.graphcore.passes.rewriter import Rewriter, int64s
+from graphpool.graphcore.shapes.dims import Dim, is_nonnegative
+from graphpool.graphcore.shapes.facts import Shape
+
+AXES_ARE_INPUTS = 13
+"""From this opset on, for Squeeze, Unsqueeze and Split's sizes."""
+_SLICE_TAKES_INPUTS = 10
+
+INT64_MAX = 2**63 - 1
+
+
+class Cut(NamedTuple):
+    """What a Slice does to one axis."""
+
+    axis: int
+    start: int
+    end: int
+    step: int = 1
+
+
+def with_axes(
+    rewriter: Rewriter, at: Node, op_type: str, value: OutAnchor, axes: Sequence[int]
+) -> OutAnchor:
+    """A Squeeze or an Unsqueeze."""
+    if at.desc.version >= AXES_ARE_INPUTS:
+        return rewriter.onnx(at, op_type, value, int64s(axes))
+    return rewriter.onnx(at, op_type, value, axes=tuple(axes))
+
+
+def sliced(rewriter: Rewriter, at: Node, value: OutAnchor, cuts: Sequence[Cut]) -> OutAnchor:
+    axes, starts, ends, steps = zip(*cuts, strict=True)
+    if at.desc.version < _SLICE_TAKES_INPUTS:
+        return rewriter.onnx(at, "Slice", value, starts=starts, ends=ends, axes=axes)
+    return rewriter.onnx(at, "Slice", value, *map(int64s, (starts, ends, axes, steps)))
+
+
+def cuts_of(node: Node) -> list[Cut] | None:
+    """Of a Slice with constant operands. Axes count from the front."""
+    starts, ends = list_argument(node, "starts", 1), list_argument(node, "ends", 2)
+    if starts is None or ends is None:
+        return None
+    axes = from_the_front(
+        list_argument(node, "axes", 3, tuple(range(len(starts)))), node.operand(0)
+    )
+    steps = list_argument(node, "steps", 4, (1,) * len(starts))
+    if axes is None or steps is None or not len(starts) == len(ends) == len(axes) == len(steps):
+        return None
+    return list(map(Cut, axes, starts, ends, steps))
+
+
+def from_the_front(axes: Sequence[int] | None, value: OutAnchor | None) -> tuple[int, ...] | None:
+    """Distinct axes of `value`, none of them negative; None if they are invalid or not known."""
+    if axes is None or value is None:
+        return None
+    rank = value.fact.rank
+    if rank is not None and all(-rank <= axis < rank for axis in axes):
+        axes = [axis % rank for axis in axes]
+    elif rank is not None or any(axis < 0 for axis in axes):
+        return None
+    return tuple(axes) if len(set(axes)) == len(axes) else None
+
+
+def is_positive(dim: Dim | None) -> bool:
+    return dim is not None and is_nonnegative(dim - 1)
+
+
+def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:
+    """The operand with which Reshape turns `source` into `shape` at every size, 0 included."""
+    target = []
+    for axis, dim in enumerate(shape):
+        if isinstance(dim, int) and dim > 0:
+            target.append(dim)
+        else:
+            is_copy = dim is not None and source is not None and source[axis : axis + 1] == (dim,)
+            target.append(0 if is_copy else -1)
+    others = [dim for dim, size in zip(shape, target, strict=True) if size != -1]
+    # Beside a dim that may be 0, a -1 has no one answer.
+    if len(others) == len(shape) or (
+        len(others) == len(shape) - 1 and all(map(is_positive, others))
+    ):
+        return target
+    return None
+
+
+def viewed_as(rewriter: Rewriter, at: Node, value: OutAnchor, shape: Shape) -> OutAnchor | None:
+    """The elements of `value` under `shape`, by one op with constant operands, if one can do it."""
+    source = value.fact.shape
+    if source is not None and None not in source and None not in shape:
+        if source == shape:
+            return value
+        if axes := _inserted_ones(source, shape):
+            return with_axes(rewriter, at, "Unsqueeze", value, axes)
+        if axes := _inserted_ones(shape, source):
+            return with_axes(rewriter, at, "Squeeze", value, axes)
+    target = constant_target(source, shape)
+    return None if target is None else rewriter.onnx(at, "Reshape", value, int64s(target))
+
+
+def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
+    """The axes of `long` without which it is `short`, if they are all of size 1."""
+    axes: list[int] = []
+    for axis, dim in enumerate(long):
+        if short[axis - len(axes) :][:1] != (dim,):
+            axes.append(axis)
+    fits = len(long) - len(axes) == len(short) and all(long[axis] == 1 for axis in axes)
+    return axes if fits else None

@@ -1,0 +1,134 @@
+"""Slice, Split and Concat."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.standard import onnx_op
+from graphpool.graphcore.passes.base import Pass, rule
+from graphpool.graphcore.passes.onnx.emit import (
+    AXES_ARE_INPUTS,
+    INT64_MAX,
+    Cut,
+    cuts_of,
+    from_the_front,
+    sliced,
+)
+from graphpool.graphcore.passes.queries import constant, is_private, producer
+from graphpool.graphcore.passes.rewriter import Rewriter, int64s
+
+_MAX_SIBLINGS = 256
+"""Each sibling looks at all the others, so wider fans are left alone."""
+_MAX_CONCAT_OPERANDS = 1024
+
+
+@dataclass(frozen=True)
+class Slices(Pass):
+    """Combine Slices and Concats, and turn sibling Slices into one Split.
+
+    `x[:, :4]` beside `x[:, 4:]` becomes `Split(x)`; `x[1:][:, 2:]` becomes one Slice; a Concat of
+    all the pieces of a Split is its input. It declines bounds that are not constant, and siblings
+    that overlap or leave a gap.
+    """
+
+    name: ClassVar[str] = "slices"
+
+    @rule("Slice")
+    def two_slices(self, node: Node, rewriter: Rewriter) -> None:
+        inner = producer(node.operand(0), "Slice")
+        if inner is None or not is_private(inner.outputs[0]):
+            return
+        first, second, source = cuts_of(inner), cuts_of(node), inner.operand(0)
+        if not first or not second or source is None:
+            return
+        cuts = {cut.axis: cut for cut in first}
+        for cut in second:
+            combined = _nested(cuts[cut.axis], cut) if cut.axis in cuts else cut
+            if combined is None:
+                return
+            cuts[cut.axis] = combined
+        rewriter.replace(node.outputs[0], sliced(rewriter, node, source, sorted(cuts.values())))
+
+    @rule("Slice")
+    def siblings(self, node: Node, rewriter: Rewriter) -> None:
+        source = node.operand(0)
+        if source is None or not 1 < len(source.peers) <= _MAX_SIBLINGS or constant(source):
+            return
+        own = _piece_of(node)
+        if own is None or source.fact.shape is None:
+            return
+        readers = (consumer.node for consumer in source.peers if consumer.index == 0)
+        found = ((_piece_of(reader), reader) for reader in readers)
+        pieces = {piece: reader for piece, reader in found if piece and piece.axis == own.axis}
+        ordered = sorted(pieces)
+        covers = ordered[0].start == 0 and ordered[-1].end == source.fact.shape[own.axis]
+        if len(ordered) > 1 and covers and all(a.end == b.start for a, b in pairwise(ordered)):
+            split = _split(rewriter, node, source, ordered)
+            for piece, output in zip(ordered, split.outputs, strict=True):
+                rewriter.replace(pieces[piece].outputs[0], output)
+
+    @rule("Concat")
+    def simpler_operands(self, node: Node, rewriter: Rewriter) -> None:
+        axis, operands = _axis_of(node), node.in_data_peers()
+        if axis is None:
+            return
+        flat: list[OutAnchor] = []
+        for operand in operands:
+            inner = producer(operand, "Concat")
+            if inner is not None and is_private(operand) and _axis_of(inner) == axis:
+                flat += inner.in_data_peers()
+            elif operand.fact.shape is None or operand.fact.shape[axis : axis + 1] != (0,):
+                flat.append(operand)
+        if flat and flat != operands and len(flat) <= _MAX_CONCAT_OPERANDS:
+            rewriter.rewrite(node, "Concat", *flat, **node.attrs)
+
+    @rule("Concat")
+    def undone_split(self, node: Node, rewriter: Rewriter) -> None:
+        split = producer(node.operand(0), "Split")
+        if split is None or node.operands() != split.outputs:
+            return
+        source, axis = split.operand(0), _axis_of(node)
+        if source is not None and axis is not None and axis == _axis_of(split):
+            rewriter.replace(node.outputs[0], source)
+
+
+def _axis_of(node: Node) -> int | None:
+    axes = from_the_front([node.attrs.get("axis", 0)], node.outputs[0])
+    return None if axes is None else axes[0]
+
+
+def _nested(outer: Cut, inner: Cut) -> Cut | None:
+    """`inner` of `outer`. Counted from the front, bounds add up whatever the size is."""
+    if (outer.step, inner.step) != (1, 1) or min(*outer[1:3], *inner[1:3]) < 0:
+        return None
+    start, end = outer.start + inner.start, min(outer.end, outer.start + inner.end)
+    return Cut(outer.axis, min(start, INT64_MAX), end)
+
+
+def _piece_of(node: Node) -> Cut | None:
+    """The non-empty range that a Slice takes from one axis of known size."""
+    is_slice = producer(node.outputs[0], "Slice") if node.outputs else None
+    cuts = cuts_of(node) if is_slice and not node.pinned else None
+    source = node.operand(0)
+    if cuts is None or len(cuts) != 1 or source is None or source.fact.shape is None:
+        return None
+    axis, start, end, step = cuts[0]
+    size = source.fact.shape[axis]
+    if not isinstance(size, int) or step != 1:
+        return None
+    taken = range(size)[start:end]
+    return Cut(axis, taken.start, taken.stop) if taken else None
+
+
+def _split(rewriter: Rewriter, at: Node, source: OutAnchor, pieces: list[Cut]) -> Node:
+    sizes = [piece.end - piece.start for piece in pieces]
+    opset, axis = at.desc.version, pieces[0].axis
+    # Some sibling may come before `at`, but none comes before the source.
+    place = source.node.next_node
+    if opset < AXES_ARE_INPUTS:
+        desc = onnx_op("Split", opset, 1, len(sizes), axis=axis, split=sizes)
+        return rewriter.add(at, desc, [source], before=place)
+    desc = onnx_op("Split", opset, 2, len(sizes), axis=axis)
+    return rewriter.add(at, desc, [source, int64s(sizes)], before=place)
