@@ -7,8 +7,11 @@ from typing import Any
 
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.source import ModelFormat, Source
+from graphpool.graphcore.ir.graph import Graph
 
-_EXTENSIONS: dict[str, ModelFormat] = {".onnx": "onnx"}
+_EXTENSIONS: dict[str, ModelFormat] = {".onnx": "onnx", ".air": "ge", ".txt": "ge", ".om": "ge"}
+_WRITTEN_AS = {".om": ".air"}
+"""What can only be read, and what is written in its place."""
 
 
 def format_of(path: Path) -> ModelFormat:
@@ -20,12 +23,16 @@ def format_of(path: Path) -> ModelFormat:
 
 def default_output(model: Path) -> Path:
     format_of(model)
-    return model.with_name(f"{model.stem}.opt{model.suffix}")
+    return model.with_name(f"{model.stem}.opt{_WRITTEN_AS.get(model.suffix.lower(), model.suffix)}")
 
 
 def require_writable_as(kind: ModelFormat, output: Path) -> None:
     if format_of(output) != kind:
         raise InputError(f"{output}: a model is written in the family of formats that it came in")
+    if output.suffix.lower() in _WRITTEN_AS:
+        raise InputError(
+            f"cannot write {output}: an .om needs compiled device kernels; write .air or .txt"
+        )
     if output.is_dir():
         raise InputError(f"cannot write {output}: it is a folder")
 
@@ -36,13 +43,28 @@ def read_source(
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     keep: Iterable[str] = (),
+    weights_dir: str | os.PathLike[str] | None = None,
 ) -> Source:
-    """Read a model file or an `onnx.ModelProto`."""
+    """Read a model file, an `onnx.ModelProto` or a built `Graph`."""
+    is_file = isinstance(model, str | os.PathLike)
+    if isinstance(model, Graph) or (is_file and format_of(Path(model)) == "ge"):
+        from graphpool.graphcore.formats.ge import built, reader
+
+        if dims or shapes:
+            raise InputError(
+                "--dim and --shape do not apply to a GE graph, where every tensor states its own "
+                "shape: export or build the graph with the shapes that you want"
+            )
+        if not is_file:
+            return built.read_graph(model, keep=keep)
+        folder = None if weights_dir is None else Path(weights_dir)
+        return reader.read_model(Path(model), keep=keep, weights_dir=folder)
+
     from graphpool.graphcore.formats.onnx.reader import read_model
     from graphpool.graphcore.formats.onnx.schema import pb
 
-    if isinstance(model, str | os.PathLike):
-        format_of(Path(model))
-    elif not isinstance(model, pb.ModelProto):
-        raise InputError(f"a model is a path or an onnx.ModelProto, not a {type(model).__name__}")
+    if not is_file and not isinstance(model, pb.ModelProto):
+        raise InputError(
+            f"a model is a path, an onnx.ModelProto or a built Graph, not a {type(model).__name__}"
+        )
     return read_model(model, dims=dims, shapes=shapes, keep=keep)

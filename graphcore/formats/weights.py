@@ -1,5 +1,6 @@
 """The submitter's side of weights: where their bytes are, and how a recipe becomes bytes."""
 
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from graphpool.graphcore.weight_facts import UNBOUNDED, Range, range_of_bytes
 Buffer: TypeAlias = bytes | memoryview
 
 _CHUNK_BYTES = 1 << 22
+_INDEX_DTYPES = (DType.INT64, DType.INT32, DType.BOOL)
+_MAX_INDEX_ELEMENTS = 64
 
 
 class FileStamp(NamedTuple):
@@ -96,6 +99,13 @@ class WeightStore:
         self.digests.append(hasher.digest())
         self.ranges.append(Range(min(ends), max(ends)) if ends else UNBOUNDED)
         return Weight(dtype, shape, len(self._stored) - 1, next(iter(fills), ""))
+
+    def by_size(self, dtype: DType, shape: tuple[int, ...], stored: Stored) -> Constant:
+        """A short list of indices or a single element by value, and anything else as a weight."""
+        most = _MAX_INDEX_ELEMENTS if dtype in _INDEX_DTYPES else 1
+        if dtype not in (DType.STRING, DType.STRING_REF) and math.prod(shape) <= most:
+            return Tensor(dtype, shape, read_whole(stored))
+        return self.add(dtype, shape, stored)
 
     def nbytes(self, constant: Constant) -> int:
         """The length of `chunks`, which for strings does not follow from the shape."""

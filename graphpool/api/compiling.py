@@ -19,7 +19,7 @@ def compile(
     on_progress: OnProgress | None = None,
     **options: Unpack[CompileOptions],
 ) -> Result:
-    """Compile a model file or an `onnx.ModelProto`, and wait for the result.
+    """Compile a model file, an `onnx.ModelProto` or a built graph, and wait for the result.
 
     It runs on the pool at the URL `pool`, by default `GRAPHPOOL_POOL`, and gives up once that has
     had no live worker for `worker_wait` seconds. With no pool it runs here, on `workers` processes.

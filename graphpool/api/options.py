@@ -30,6 +30,7 @@ class CompileOptions(TypedDict, total=False):
     dims: Mapping[str, int]
     shapes: Mapping[str, Sequence[int]]
     keep: str | Sequence[str]
+    weights_dir: str | os.PathLike[str] | None
     cache: bool
     session: str | None
     space: str | None

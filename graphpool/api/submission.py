@@ -29,7 +29,13 @@ def prepare_submission(model: Any, options: CompileOptions) -> Submission:
     check_options(options)
     choices = job_options(options)
     keep = names_in(options.get("keep", ()))
-    source = read_source(model, dims=options.get("dims"), shapes=options.get("shapes"), keep=keep)
+    source = read_source(
+        model,
+        dims=options.get("dims"),
+        shapes=options.get("shapes"),
+        keep=keep,
+        weights_dir=options.get("weights_dir"),
+    )
     job = Job(
         code=code_version(),
         format=source.format,

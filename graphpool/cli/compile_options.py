@@ -66,6 +66,12 @@ _OPTIONS = (
         "--keep", metavar="NAME", multiple=True, help="A node or tensor that must survive."
     ),
     click.option(
+        "--weights-dir",
+        type=click.Path(exists=True, file_okay=False),
+        metavar="DIR",
+        help="GE: load the weight files that the model names, if they are in DIR.",
+    ),
+    click.option(
         "--no-cache", "cache", flag_value=False, default=True, help="Use no earlier job's results."
     ),
     click.option(

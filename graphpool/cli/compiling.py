@@ -22,7 +22,7 @@ _MOST_CHANGED_OPS = 8
 @click.option("-o", "--output", type=_FILE, metavar="OUT", help="Default: NAME.opt.EXT beside it.")
 @click.option("--plan", type=_FILE, metavar="F", help="Write the addresses, as JSON.")
 @click.option("--report", type=_FILE, metavar="F", help="Write what was done, as JSON.")
-@click.option("--external-data", is_flag=True, help="ONNX: put the weights in OUT.data.")
+@click.option("--external-data", is_flag=True, help="Put the weights in files beside OUT.")
 @compile_options
 @pool_option
 @click.option(

@@ -1,8 +1,10 @@
 """GE's protobuf messages, built at import from the tables below."""
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from graphpool.graphcore.formats.ge.dtypes import SCHEMA_NAME
 
@@ -11,20 +13,22 @@ Message: TypeAlias = Any
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
-# `number name type`; `[]` is repeated, and `attrs` is a map from string to AttrDef. The field
-# `attr_groups` is left out, so that it passes through like any other that GE has added since.
+# `number name type`; `[]` is repeated, and `attrs` is a map from string to AttrDef.
 _MESSAGES = {
     "ModelDef": """1 name string; 2 version uint32; 3 custom_version string; 7 graph GraphDef[];
-        11 attr attrs""",
-    "GraphDef": "1 name string; 4 input string[]; 5 output string[]; 6 op OpDef[]; 11 attr attrs",
-    "OpDef": """1 name string; 2 type string; 5 input string[]; 10 attr attrs; 20 has_out_attr bool;
-        21 id int64; 22 stream_id int64; 23 input_name string[]; 24 src_name string[];
+        11 attr attrs; 12 attr_groups AttrGroups""",
+    "GraphDef": """1 name string; 4 input string[]; 5 output string[]; 6 op OpDef[]; 11 attr attrs;
+        12 attr_groups AttrGroups""",
+    "OpDef": """1 name string; 2 type string; 5 input string[]; 10 attr attrs;
+        11 attr_groups AttrGroups; 20 has_out_attr bool; 21 id int64; 22 stream_id int64;
+        23 input_name string[]; 24 src_name string[];
         25 src_index int64[]; 26 dst_name string[]; 27 dst_index int64[]; 28 input_i int64[];
         29 output_i int64[]; 30 workspace int64[]; 31 workspace_bytes int64[];
         32 is_input_const bool[]; 33 input_desc TensorDescriptor[];
         34 output_desc TensorDescriptor[]; 35 subgraph_name string[]""",
     "TensorDescriptor": """1 name string; 2 dtype DataType; 3 shape ShapeDef; 4 layout string;
-        5 attr attrs; 9 has_out_attr bool; 10 size int64; 11 weight_size int64; 12 reuse_input bool;
+        5 attr attrs; 6 attr_groups AttrGroups; 9 has_out_attr bool; 10 size int64;
+        11 weight_size int64; 12 reuse_input bool;
         13 output_tensor bool; 14 device_type string; 15 input_tensor bool; 16 real_dim_cnt int64;
         17 reuse_input_index int64; 18 data_offset int64; 19 cmps_size int64; 20 cmps_tab string;
         21 cmps_tab_offset int64""",
@@ -42,16 +46,16 @@ _MESSAGES = {
     "ListInt": "1 list_i int64[]",
     "ListListFloat": "1 list_list_f ListFloat[]",
     "ListFloat": "1 list_f float[]",
+    "AttrGroups": "",  # Symbolic shapes, which pass through as unknown fields.
+    # A map is a list of entries on the wire and in text. As a list it keeps the order that we give
+    # it, and Python's protobuf cannot write a map in GE's.
+    "AttrEntry": "1 key string; 2 value AttrDef",
 }
 _LIST_TYPES = "NONE STRING INT FLOAT BOOL BYTES TENSOR_DESC TENSOR GRAPH NAMED_ATTRS DATA_TYPE"
 _ENUMS = {
     "DataType": list(SCHEMA_NAME.values()),
     "ListValueType": [f"VT_LIST_{name}" for name in _LIST_TYPES.split()],
 }
-
-# A map is a list of these on the wire and in text. As a list it keeps the order that we give it,
-# and Python's protobuf cannot write a map in GE's.
-_MESSAGES["AttrEntry"] = "1 key string; 2 value AttrDef"
 
 
 def _build() -> descriptor_pool.DescriptorPool:
@@ -64,7 +68,7 @@ def _build() -> descriptor_pool.DescriptorPool:
             enum.value.add(name=member, number=number)
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
-        for row in fields.split(";"):
+        for row in filter(None, fields.split(";")):
             _describe(message.field.add(), *row.replace("attrs", "AttrEntry[]").split())
         if name == "AttrDef":
             message.oneof_decl.add(name="value")
@@ -98,3 +102,40 @@ GraphDef = _message_class("GraphDef")
 OpDef = _message_class("OpDef")
 TensorDescriptor = _message_class("TensorDescriptor")
 AttrDef = _message_class("AttrDef")
+
+
+def nested_messages(root: Message) -> Iterator[Message]:
+    """A message and all those within it. Each may be edited when its turn comes."""
+    stack = [root]
+    while stack:
+        yield (message := stack.pop())
+        for field in message.DESCRIPTOR.fields:
+            if field.message_type is not None:
+                held = getattr(message, field.name)
+                if hasattr(held, "add"):
+                    stack += held
+                elif message.HasField(field.name):
+                    stack.append(held)
+
+
+def sort_attributes(root: Message) -> None:
+    """Put every map within a message in GE's order. Of two entries with one key, the last wins."""
+    for message in nested_messages(root):
+        if entries := getattr(message, "attr", None):
+            entries.sort(key=lambda entry: entry.key)
+            for index in reversed(range(len(entries) - 1)):
+                if entries[index].key == entries[index + 1].key:
+                    del entries[index]
+
+
+def opaque_part(message: Message) -> bytes:
+    """Its `attr_groups` and its unknown fields, as `MergeFromString` takes them back."""
+    grouped = hasattr(message, "attr_groups") and message.HasField("attr_groups")
+    if not grouped and not UnknownFieldSet(message):
+        return b""
+    rest = type(message)()
+    rest.CopyFrom(message)
+    for field in rest.DESCRIPTOR.fields:
+        if field.name != "attr_groups":
+            rest.ClearField(field.name)
+    return bytes(rest.SerializeToString())

@@ -1,0 +1,141 @@
+"""Three carriers of a `ModelDef`: bare bytes (`.air`), text (`.txt`) and a container (`.om`)."""
+
+import codecs
+import logging
+import mmap
+import stat
+from pathlib import Path
+from typing import NamedTuple
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.formats.ge import container
+from graphpool.graphcore.formats.ge.schema import Message, ModelDef, nested_messages
+from graphpool.graphcore.formats.ge.short_keys import expand_keys
+from graphpool.graphcore.formats.weights import FileRange, FileStamp
+
+_LFS_POINTER = b"version https://git-lfs"
+_LONGEST_COMPLAINT = 200
+
+_log = logging.getLogger(__name__)
+
+
+class Loaded(NamedTuple):
+    model: Message
+    """With its attribute names spelled out."""
+    weights: dict[tuple[str, str], FileRange]
+    """By graph and op name: the bytes of each `value` that lies in a weights partition."""
+
+
+def load(path: Path) -> Loaded:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError("it is a folder or a device, not a model file")
+        if not status.st_size:
+            raise InputError("the file is empty")
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if data[: len(_LFS_POINTER)] == _LFS_POINTER:
+                raise InputError("it is a Git LFS pointer, not the model: run `git lfs pull`")
+            if path.suffix.lower() == ".om":
+                return _from_container(data, path.resolve(), FileStamp.of(status))
+            model = _from_text(data[:], path) if is_text(path) else _from_bytes(data[:])
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}") from error
+    expand_keys(model, model)
+    return Loaded(model, {})
+
+
+def is_text(path: Path) -> bool:
+    return path.suffix.lower() == ".txt"
+
+
+def as_text(model: Message, path: Path) -> bytes:
+    """The text dump of a model, which loses its opaque fields in the process."""
+    size = model.ByteSize()
+    model.DiscardUnknownFields()
+    if model.ByteSize() != size:
+        _skip_opaque_fields(model, path)
+    return text_format.MessageToString(model, as_utf8=False).encode()
+
+
+def _from_bytes(data: bytes) -> Message:
+    try:
+        return ModelDef.FromString(data)
+    except DecodeError as error:
+        if data.startswith(container.MAGIC):
+            raise InputError("it is an .om file: give it that extension") from error
+        raise InputError("the file is truncated or damaged, or is not a GE model") from error
+
+
+def _from_text(data: bytes, path: Path) -> Message:
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        try:
+            return text_format.Parse(text, ModelDef())
+        except text_format.ParseError as error:
+            if "has no field named" not in str(error):
+                raise
+        model = text_format.Parse(text, ModelDef(), allow_unknown_field=True)
+    except UnicodeDecodeError as error:
+        raise InputError("it is not text; a binary GE model ends in .air or .om") from error
+    except (text_format.ParseError, RecursionError) as error:
+        complaint = str(error)[:_LONGEST_COMPLAINT]
+        raise InputError(f"it is truncated, or is not a GE text dump: {complaint!r}") from error
+    if model.graph:
+        _skip_opaque_fields(model, path)
+    return model
+
+
+def _skip_opaque_fields(model: Message, path: Path) -> None:
+    _log.warning("%s: `attr_groups` and unknown fields are skipped; only .air keeps them", path)
+    for message in nested_messages(model):
+        if hasattr(message, "attr_groups"):
+            message.ClearField("attr_groups")
+
+
+def _from_container(data: mmap.mmap, path: Path, stamp: FileStamp) -> Loaded:
+    """The first model is the whole graph. Later ones hold the weights of its compiled subgraphs."""
+    models: list[Message] = []
+    values: dict[tuple[str, str], tuple[Message, range]] = {}
+    for found in container.partitions(data):
+        if container.MODEL_DEF not in found:
+            continue
+        span = found[container.MODEL_DEF]
+        models.append(model := _from_bytes(data[span.start : span.stop]))
+        expand_keys(model, models[0])
+        blob = found.get(container.WEIGHTS, range(0))
+        values |= {key: (desc, blob) for key, desc in _emptied_values(model).items()}
+    if not models:
+        raise InputError("it has no graph partition, so there is nothing to compile")
+    weights = {}
+    for (graph, op), (desc, blob) in values.items():
+        offset, length = _field(desc, "data_offset"), _field(desc, "weight_size")
+        if offset < 0 or length < 0 or (blob and offset + length > len(blob)):
+            raise InputError(
+                f"node {op!r} in graph {graph!r} has bytes {offset} to {offset + length} of the "
+                f"weights, which are only {len(blob)}"
+            )
+        if length and blob:
+            weights[graph, op] = FileRange(path, stamp, blob.start + offset, length)
+    return Loaded(models[0], weights)
+
+
+def _emptied_values(model: Message) -> dict[tuple[str, str], Message]:
+    return {
+        (graph.name, op.name): entry.value.t.desc
+        for graph in model.graph
+        for op in graph.op
+        if op.type == "Const"
+        for entry in op.attr
+        if entry.key == "value" and not entry.value.t.data
+    }
+
+
+def _field(desc: Message, name: str) -> int:
+    """Old files hold it in an attribute, which wins."""
+    legacy = (entry.value.i for entry in desc.attr if entry.key == name)
+    return int(next(legacy, getattr(desc, name)))

@@ -1,0 +1,28 @@
+"""GE's releases spell the same desc in several ways, and each file gets its own spelling back.
+
+The reader notes in `extra` how a file's spelling differs from ours. The writer follows the note for
+as long as that still says what the desc now means.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from graphpool.graphcore.ir.attrs import NO_ATTRS, Attrs
+
+Spelling: TypeAlias = dict[str, Any]
+
+_OMITTED, _RESPELLED = "omitted", "respelled"
+
+
+def differences(found: Spelling, ours: Spelling) -> dict[str, Any]:
+    """The note for `extra`; empty if the file spells it as we do."""
+    omitted = tuple(sorted(ours.keys() - found.keys()))
+    respelled = {key: value for key, value in found.items() if ours.get(key) != value}
+    note = {_OMITTED: omitted, _RESPELLED: Attrs(respelled)}
+    return {key: value for key, value in note.items() if value}
+
+
+def as_found(ours: Spelling, extra: Attrs, meaning_of: Callable[[Spelling], object]) -> Spelling:
+    omitted, respelled = extra.get(_OMITTED, ()), extra.get(_RESPELLED, NO_ATTRS)
+    found = {key: value for key, value in ours.items() if key not in omitted} | dict(respelled)
+    return found if found == ours or meaning_of(found) == meaning_of(ours) else ours

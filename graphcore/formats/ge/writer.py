@@ -1,0 +1,187 @@
+"""Writing a GE model, with its weights and all else that the reader set aside back in."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.formats.files import OutputFiles
+from graphpool.graphcore.formats.ge import port_names
+from graphpool.graphcore.formats.ge.carriers import as_text, is_text
+from graphpool.graphcore.formats.ge.conventions import LIST_FIELDS, LIST_KINDS, TENSOR_DESCS
+from graphpool.graphcore.formats.ge.edges import value_references, written_edges
+from graphpool.graphcore.formats.ge.schema import Message, ModelDef, sort_attributes
+from graphpool.graphcore.formats.ge.spelling import as_found
+from graphpool.graphcore.formats.ge.value_writer import ValueWriter, tensor_desc
+from graphpool.graphcore.ir.attrs import NO_ATTRS
+from graphpool.graphcore.ir.descs import OpDesc, TensorDesc
+from graphpool.graphcore.ir.flat import NO_MARKS, NONE, FlatGraph, FlatModel
+from graphpool.graphcore.ir.standard import constant_in
+from graphpool.graphcore.ir.tensors import Constant, Weight
+
+if TYPE_CHECKING:
+    from graphpool.graphcore.formats.ge.source import GeSource
+
+MAX_MESSAGE_BYTES = 2**31 - 1
+WEIGHTS_FOLDER = "air_weight"
+
+_BASE = "task_gen_variable_addr"
+_FROM_ROOT = ("label_num", "memory_size", _BASE)
+"""A compile leaves these on the root graph, and GE looks for them on the model."""
+
+_log = logging.getLogger(__name__)
+
+
+def write_model(
+    source: GeSource, compiled: FlatModel, path: Path, files: OutputFiles, external_data: bool
+) -> None:
+    """Write an `.air` or a `.txt`. Weights go beside it on request, or when they would not fit."""
+    _warn_of_weights_left_behind(source, compiled, path)
+    values = (constant_in(desc) for graph in compiled.graphs for desc in graph.descs)
+    weight_bytes = sum(source.weights.nbytes(value) for value in values if value is not None)
+    numbers = count()
+
+    def store(weight: Weight) -> str:
+        location = f"{WEIGHTS_FOLDER}/{path.name}/{next(numbers)}.bin"
+        with files.open(path.parent / location) as stream:
+            stream.writelines(source.weights.chunks(weight))
+        return location
+
+    # Half the limit leaves the graph itself room, however large it is.
+    beside = external_data or weight_bytes > MAX_MESSAGE_BYTES // 2
+    model = _ModelWriter(source, compiled, store if beside else None).write()
+    with files.open(path) as stream:
+        stream.write(as_text(model, path) if is_text(path) else model.SerializeToString())
+
+
+def to_proto(source: GeSource, compiled: FlatModel) -> Message:
+    return _ModelWriter(source, compiled, None).write()
+
+
+class _ModelWriter:
+    def __init__(
+        self, source: GeSource, model: FlatModel, store: Callable[[Weight], str] | None
+    ) -> None:
+        self._source = source
+        self._model = model
+        self._store = store
+        self._values = ValueWriter(source.weights, source.withheld)
+
+    def write(self) -> Message:
+        proto = ModelDef.FromString(self._source.header)
+        attrs = self._model.root.attrs
+        self._values.attributes(proto.attr, {key: attrs[key] for key in _FROM_ROOT if key in attrs})
+        sort_attributes(proto)
+        for graph in self._model.graphs:
+            self._graph(proto.graph.add(name=graph.name), graph)
+        return proto
+
+    def _graph(self, proto: Message, graph: FlatGraph) -> None:
+        names = _unique_names(graph)
+        references = value_references(graph, names)
+        proto.input.extend(f"{names[node]}:0" for node in graph.inputs)
+        proto.output.extend(references[value] for value in graph.outputs)
+        self._values.attributes(proto.attr, graph.attrs)
+        proto.MergeFromString(self._source.opaque_in_graphs.get(graph.name, b""))
+        reordered = graph.consumer_orders or graph.successor_orders
+        for node, edges in enumerate(written_edges(graph, names)):
+            op = proto.op.add(name=names[node], input=edges.inputs)
+            stated = self._source.states_link_order or (reordered and edges.inputs)
+            try:
+                self._op(op, graph.descs[node], edges.positions if stated else None)
+            except InputError as error:
+                raise InputError(f"{graph.describe(node)}: {error}") from error
+            op.id = graph.marks.get(node, NO_MARKS).id
+            op.subgraph_name.extend(
+                "" if inner == NONE else self._model.graphs[inner].name
+                for inner in graph.subgraphs.get(node, [NONE] * len(graph.descs[node].slots))
+            )
+            self._rejoin(op, graph.origins[node])
+
+    def _op(self, op: Message, desc: OpDesc, positions: Any) -> None:
+        op.type, op.stream_id = desc.type, desc.stream_id
+        for theirs, ours in LIST_FIELDS.items():
+            getattr(op, theirs).extend(getattr(desc, ours))
+        for field, ports in ((op.input_desc, desc.inputs), (op.output_desc, desc.outputs)):
+            for port in ports:
+                field.add().MergeFromString(self._values.desc(port.desc))
+        if (value := constant_in(desc)) is not None:
+            desc = self._placed(desc, value)
+        self._values.attributes(op.attr, desc.attrs, desc.extra)
+        _add_name_lists(op, desc, positions)
+        op.attr.sort(key=lambda entry: entry.key)
+
+    def _placed(self, desc: OpDesc, value: Constant) -> OpDesc:
+        """A constant whose value's own desc says where the bytes are."""
+        descs = desc.extra.get(TENSOR_DESCS, NO_ATTRS)
+        layout = TensorDesc(format=desc.outputs[0].desc.format) if desc.outputs else None
+        own = tensor_desc(value, descs.get("value", layout))
+        length = self._source.weights.nbytes(value)
+        if desc.type == "Const" and desc.output_offsets and _BASE in self._model.root.attrs:
+            place = {"data_offset": desc.output_offsets[0], "weight_size": length}
+            own = replace(own, extra=own.extra | place)
+        attrs = desc.attrs
+        if self._store is not None and isinstance(value, Weight):
+            attrs = attrs.without("value") | {"location": self._store(value), "length": length}
+        return replace(desc, attrs=attrs, extra=desc.extra | {TENSOR_DESCS: descs | {"value": own}})
+
+    def _rejoin(self, op: Message, origin: int) -> None:
+        originals = self._source.originals
+        if 0 <= origin < len(originals) and originals[origin][:2] == (op.name, op.type):
+            op.MergeFromString(originals[origin].rest)
+        else:
+            op.has_out_attr = True  # Every op that GE makes has it.
+
+
+def _add_name_lists(op: Message, desc: OpDesc, positions: Any) -> None:
+    meaning_of = partial(
+        port_names.meaning_of, input_count=len(desc.inputs), output_count=len(desc.outputs)
+    )
+    ours = port_names.our_spelling(port_names.names_of(desc))
+    try:
+        lists = as_found(ours, desc.extra, meaning_of)
+    except InputError:  # With other ports, the file's spelling makes no sense.
+        lists = ours
+    typed = lists.pop(port_names.TYPED, ())
+    if positions is not None:
+        lists[port_names.LINK_ORDER] = positions
+    for key, items in lists.items():
+        attribute = op.attr.add(key=key).value
+        attribute.SetInParent()
+        kind = "s" if key in port_names.NAME_LISTS else "i"
+        if key in typed:
+            attribute.list.val_type = LIST_KINDS.index(kind)
+        if items:
+            getattr(attribute.list, kind).extend(map(str.encode, items) if kind == "s" else items)
+
+
+def _unique_names(graph: FlatGraph) -> list[str]:
+    """Edges go by name, so a node that has none, or has an earlier node's, gets a new one."""
+    taken, used = set(graph.names), set()
+    numbers = count(1)
+    names = []
+    for name, desc in zip(graph.names, graph.descs, strict=True):
+        if not name or name in used:
+            candidates = (f"{name or desc.type}_{number}" for number in numbers)
+            name = next(candidate for candidate in candidates if candidate not in taken)
+        used.add(name)
+        names.append(name)
+    return names
+
+
+def _warn_of_weights_left_behind(source: GeSource, compiled: FlatModel, path: Path) -> None:
+    if source.path is None or source.path.parent.resolve() == path.parent.resolve():
+        return
+    descs = (desc for graph in compiled.graphs for desc in graph.descs)
+    if any(desc.type in ("Const", "Constant") and "location" in desc.attrs for desc in descs):
+        _log.warning(
+            "%s names weight files that are beside %s: copy them, or compile with --weights-dir",
+            path,
+            source.path,
+        )
