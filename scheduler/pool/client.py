@@ -3,7 +3,7 @@
 import re
 import secrets
 import time
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any, Self, cast
 
 from graphpool.graphcore.code_version import code_version
@@ -25,7 +25,6 @@ _ID = re.compile(r"[0-9a-f]{16}")
 _BLOCK_SECONDS = 1.0
 _PROGRESS_SECONDS = 0.25
 """A job's stream does not announce every unit, so its followers also look this often."""
-_UPLOAD_POLL_SECONDS = 0.02
 _OUTAGE_SECONDS = 30.0
 """How long `wait` holds on for a Redis that has gone away."""
 _NAMES_PER_CALL = 500
@@ -64,8 +63,9 @@ class PoolClient:
             Reservation(options=ticket.session, opened=opened).encode(),
             note,
         )
+        pauses = chain((0.01, 0.02, 0.05, 0.1), repeat(RETRY_SECONDS))
         while (reply := self._ledger.call("submit", *arguments)) == b"wait":
-            time.sleep(_UPLOAD_POLL_SECONDS)
+            time.sleep(next(pauses))
         if reply == b"upload":
             self._ledger.call("submit", *arguments, blobs.wrap(job))
         self._accepted.add(id_)

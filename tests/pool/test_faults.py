@@ -112,6 +112,7 @@ def test_training_overtakes_batch_work(client, real_pool_url, tmp_path):
     assert [name for name in toy.runs(tmp_path)[2:] if name != "link"] == ["high", "normal", "low"]
 
 
+@pytest.mark.slow
 def test_a_lost_message_is_published_again(client, real_pool_url, tmp_path):
     id_ = client.submit(toy.job(tmp_path, "a"), Ticket())
     assert Hand(real_pool_url).messages()
@@ -119,6 +120,7 @@ def test_a_lost_message_is_published_again(client, real_pool_url, tmp_path):
         assert client.wait(id_, timeout=60).result == toy.expected("a")
 
 
+@pytest.mark.slow
 def test_a_worker_whose_consumer_stalls_exits(client, real_pool_url, tmp_path):
     with toy_workers(real_pool_url, env={"TOY_STALL": "0.5"}) as (worker,):
         client.submit(toy.job(tmp_path, "a"), Ticket())
@@ -139,6 +141,7 @@ def test_riding_out_a_redis_restart(tmp_path):
             server.start_again()
             assert waiter.result().result == toy.expected("a gate", "b")
             assert toy.runs(tmp_path).count("a") == 1
+            wait_until(lambda: [live.busy for live in client.workers()] == [0])
             assert "hunter" not in worker.log()
             assert all(key.startswith("ours:") for key in keys_of(url))
 
@@ -155,6 +158,7 @@ def test_a_restart_without_persistence_is_an_error_that_says_so(tmp_path):
         assert client.wait(client.submit(toy.job(tmp_path, "b"), Ticket()), timeout=60).compiled
 
 
+@pytest.mark.slow
 def test_a_full_redis_gives_a_clear_error_and_recovers(tmp_path):
     with (
         RedisServer(tmp_path, "--maxmemory", "20mb") as server,

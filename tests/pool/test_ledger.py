@@ -360,6 +360,17 @@ def test_endless_damage_fails_the_job(client, hand, submit):
         outcome(client, id_)
 
 
+def test_a_damaged_upload_fails_and_can_be_sent_again(client, hand, submit):
+    id_ = submit("a")
+    damage(hand, "job:*")
+    hand.settle()
+    with pytest.raises(PoolError, match="uploaded job was damaged"):
+        outcome(client, id_)
+    id_ = submit("a")
+    hand.settle()
+    assert outcome(client, id_).compiled == 1
+
+
 def test_a_large_result_is_read_in_chunks(client, hand, submit):
     unit = "a " + "x" * (2 * blobs._CHUNK_BYTES)
     id_ = submit(unit)
@@ -367,7 +378,9 @@ def test_a_large_result_is_read_in_chunks(client, hand, submit):
     assert outcome(client, id_).result == toy.expected(unit)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))]
+)
 def test_any_order_of_events_ends_in_the_right_result(client, hand, submit, seed):
     chance = random.Random(seed)
     hand.beat(cache_size=500)

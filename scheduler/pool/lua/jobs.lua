@@ -180,10 +180,11 @@ function ops.commit_link(token, task, result, requests)
   local ids, compiled, reserving = submissions_of(name), call('SCARD', key .. ':compiled'), {}
   forget(name)
   for position, id in ipairs(ids) do
-    call('HSET', submissions.key(id), unpack(figures))
+    local record = submissions.key(id)
+    call('HSET', record, unpack(figures))
     -- And exactly one submission counts the job's units.
-    if position == 1 and compiled > tonumber(call('HGET', submissions.key(id), 'compiled') or 0) then
-      call('HSET', submissions.key(id), 'compiled', compiled)
+    if position == 1 and compiled > tonumber(call('HGET', record, 'compiled') or 0) then
+      call('HSET', record, 'compiled', compiled)
     end
     submissions.deliver(id, reserving)
   end

@@ -142,7 +142,8 @@ local function crash(name, cause)
 end
 
 function tasks.renew(name, token)
-  if tasks.is_held_by(name, token) then call('ZADD', P .. 'leases', from_now(POLICY.lease), name) end
+  if not tasks.is_held_by(name, token) then return end
+  call('ZADD', P .. 'leases', from_now(POLICY.lease), name)
 end
 
 function tasks.expire_leases()
@@ -164,7 +165,8 @@ end
 function tasks.backlog(code)
   local length = 0
   for _, priority in pairs(BANDS) do
-    length = length + call('LLEN', P .. 'celery:' .. code .. (priority > 0 and ':' .. priority or ''))
+    local suffix = priority > 0 and ':' .. priority or ''
+    length = length + call('LLEN', P .. 'celery:' .. code .. suffix)
   end
   return length
 end
