@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 from pydantic import NonNegativeInt
 
 from graphpool.graphcore.formats.source import ModelFormat
+from graphpool.graphcore.memory.plan import MemoryPlan
 from graphpool.graphcore.weight_facts import Range, WeightFacts
 from graphpool.proto.envelope import Envelope, Record
 
@@ -29,6 +30,8 @@ class Job(Envelope):
 
     code: str
     """The submitter's `code_version`."""
+    plugins: dict[str, str]
+    """The code version of each plug-in pass that the pipeline names."""
     format: ModelFormat
     options: Options
     graph: bytes
@@ -50,6 +53,7 @@ class Unit(Envelope):
     KIND = "unit"
 
     code: str
+    plugins: dict[str, str]
     pipeline: str
     graph: bytes
 
@@ -112,6 +116,8 @@ class Compiled(Envelope):
     graph: bytes
     requests: bytes
     """An encoded `Requests`."""
+    memory: MemoryPlan | None = None
+    """For a format whose nodes hold offsets."""
     units: NonNegativeInt
     distinct_units: NonNegativeInt
     passes: dict[str, PassFigures]

@@ -1,15 +1,25 @@
-"""What a compiled ONNX model asks of the VarManager: one request for each initializer."""
+"""What a compiled model asks of the VarManager: a request for each tensor in variable memory."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from graphpool.graphcore.ir.descs import TensorDesc
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
-from graphpool.graphcore.ir.tensors import Constant, Tensor
-from graphpool.graphcore.memory.sizes import padded_size
+from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
+from graphpool.graphcore.memory.assignment import Assignment
+from graphpool.graphcore.memory.output_sizes import FILE_CONSTANT, value_length
+from graphpool.graphcore.memory.sizes import padded_size, tensor_size
+from graphpool.graphcore.memory.static import StaticTensor, manager_name, text_attribute
 from graphpool.proto.compiling import Job
-from graphpool.proto.variables import Request, Requests
+from graphpool.proto.variables import BroadcastRecord, Kind, Request, Requests, TransStep, VarDesc
+
+_TRANS_ROAD = "_trans_road"
 
 
 def initializer_requests(root: Graph, job: Job) -> Requests:
+    """Of an ONNX model."""
     nodes = (node for node in root.all_nodes() if node.desc.traits.static_memory)
     return Requests.of(_request(node, job) for node in nodes)
 
@@ -30,3 +40,74 @@ def _request(node: Node, job: Job) -> Request:
     return Request(
         content, value.dtype, value.shape, size, kind="constant", label=node.name, digest=content
     )
+
+
+def take_roads(root: Graph) -> dict[str, tuple[TransStep, ...]]:
+    """Take off each variable the trans road that a pass left there. It belongs to the session."""
+    roads: dict[str, tuple[TransStep, ...]] = {}
+    for node in root.all_nodes():
+        if node.desc.traits.variable and _TRANS_ROAD in node.attrs:
+            steps = [
+                TransStep(op_type, _sized(source), _sized(target))
+                for op_type, source, target in node.attrs[_TRANS_ROAD]
+            ]
+            roads.setdefault(manager_name(node), tuple(steps))
+            node.desc = replace(node.desc, attrs=node.attrs.without(_TRANS_ROAD))
+    return roads
+
+
+def static_requests(
+    assignment: Assignment, roads: Mapping[str, Sequence[TransStep]], job: Job
+) -> Requests:
+    """Of a model whose memory has been assigned."""
+    broadcasts = [
+        BroadcastRecord(variable, node, index, offset, size, offset, size)
+        for variable, node, index, offset, size in assignment.broadcasts
+    ]
+    requests = _static_requests(assignment, job)
+    return Requests.of(requests, broadcasts, roads=roads.items(), changed=roads)
+
+
+def _static_requests(assignment: Assignment, job: Job) -> Iterator[Request]:
+    first_digests: dict[str, str] = {}
+    for index, static in enumerate(assignment.statics):
+        node, name, desc, is_rdma = static
+        kind, digest, location, offset = _kind(static), "", "", 0
+        value = node.attrs.get("value")
+        if kind == "file_constant":
+            location, offset = text_attribute(node, "location"), node.attrs.get("offset", 0)
+        elif kind == "constant" and value_length(node.desc, job.weight_sizes):
+            assert isinstance(value, Tensor | Weight)
+            digest = job.weights.digest(value).hex()
+            # Names are unique only within a graph, and two values cannot have one address.
+            if name == node.name and first_digests.setdefault(name, digest) != digest:
+                name = f"{name}#{digest}"
+        yield Request(
+            name,
+            *_var_desc(desc, desc.size),
+            kind=kind,
+            memory="rdma" if is_rdma else "hbm",
+            label="" if name == node.name else node.name,
+            digest=digest,
+            location=location,
+            offset=offset,
+            source=assignment.sources.get(index, ""),
+        )
+
+
+def _kind(static: StaticTensor) -> Kind:
+    desc = static.node.desc
+    if desc.traits.variable:
+        return "variable"
+    if desc.kind == FILE_CONSTANT:
+        return "file_constant"
+    return "constant" if desc.traits.constant else "placeholder"
+
+
+def _sized(desc: TensorDesc) -> VarDesc:
+    return _var_desc(desc, tensor_size(desc))
+
+
+def _var_desc(desc: TensorDesc, size: int) -> VarDesc:
+    origin = desc.origin_shape, desc.origin_dtype, desc.origin_format
+    return VarDesc(desc.dtype, desc.shape, size, desc.format, *origin)

@@ -34,6 +34,16 @@ class Split(NamedTuple):
     graphs: list[list[Placement | int]]
 
 
+class Regions(NamedTuple):
+    """Where a caller wants one graph cut."""
+
+    nodes: list[list[int]]
+    pinned: set[int]
+    """The nodes that a unit may see, and not rewrite."""
+    facts: list[Fact]
+    """By value: what a unit that reads it is told."""
+
+
 @dataclass
 class _Region:
     """Nodes of one graph, renumbered in order of first mention."""
@@ -51,8 +61,18 @@ class _Region:
 def split(model: FlatModel) -> Split:
     catalogue = _Catalogue()
     graphs = [
-        _GraphSplitter(graph, facts).steps(catalogue)
+        _GraphSplitter(graph, facts, nodes_held_in_place(graph)).steps(catalogue)
         for graph, facts in zip(model.graphs, sweep(model), strict=True)
+    ]
+    return Split(catalogue.units, graphs)
+
+
+def split_into(model: FlatModel, regions: list[Regions]) -> Split:
+    """Make units of these regions of each graph. Constants stay behind, like any other node."""
+    catalogue = _Catalogue()
+    graphs = [
+        _GraphSplitter(graph, facts, pinned).places(catalogue, nodes)
+        for graph, (nodes, pinned, facts) in zip(model.graphs, regions, strict=True)
     ]
     return Split(catalogue.units, graphs)
 
@@ -64,12 +84,12 @@ def nodes_held_in_place(graph: FlatGraph) -> set[int]:
 
 
 class _GraphSplitter:
-    def __init__(self, graph: FlatGraph, facts: list[Fact]) -> None:
+    def __init__(self, graph: FlatGraph, facts: list[Fact], held: set[int]) -> None:
         self._graph = graph
         self._facts = facts
         self._first_values = graph.first_values()
         self._producers = graph.producers()
-        self._held = nodes_held_in_place(graph)
+        self._held = held
         self._constants: dict[int, Constant] = {}
         # Each value, or for a constant the first one that holds the same. -1 finds itself.
         self._canonical = [*range(len(graph.value_names)), NONE]
@@ -83,6 +103,14 @@ class _GraphSplitter:
             else:
                 cuts = find_cuts([graph.descs[node].kind for node in part], self._edges(part))
                 steps += [self._region(part[a:b]) for a, b in pairwise([0, *cuts, len(part)])]
+        return self._placed(catalogue, steps)
+
+    def places(self, catalogue: "_Catalogue", regions: list[list[int]]) -> list[Placement | int]:
+        outside = sorted(set(range(len(self._graph.descs))).difference(*regions))
+        return self._placed(catalogue, [*map(self._region, regions), *outside])[: len(regions)]
+
+    def _placed(self, catalogue: "_Catalogue", steps: list[_Region | int]) -> list[Placement | int]:
+        graph = self._graph
         crossing = set(graph.outputs)
         for step in steps:
             crossing.update(graph.operands[step] if isinstance(step, int) else step.inputs)

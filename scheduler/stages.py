@@ -13,17 +13,18 @@ from graphpool.graphcore.collector import collector_paused
 from graphpool.graphcore.formats.onnx.finish import finish
 from graphpool.graphcore.ir.flat import FlatModel
 from graphpool.graphcore.ir.flatten import flatten, unflatten
+from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import NO_ORIGIN
 from graphpool.graphcore.ir.standard import GUARDS
 from graphpool.graphcore.ir.verify import verify_model
 from graphpool.graphcore.passes.base import Pass
 from graphpool.graphcore.passes.manager import PassError, PassStatistics, run_passes
 from graphpool.graphcore.passes.pipeline import choose_passes, pipeline_text
+from graphpool.graphcore.plugins import require_plugins
 from graphpool.proto.compiling import (
     Compiled,
     Job,
     Layout,
-    Options,
     PassFailure,
     PassFigures,
     Placement,
@@ -32,6 +33,7 @@ from graphpool.proto.compiling import (
 )
 from graphpool.proto.framing import content_key
 from graphpool.proto.graph_codec import decode_model, encode_model
+from graphpool.scheduler import ge
 from graphpool.scheduler.merge import Stamp, merge
 from graphpool.scheduler.requests import initializer_requests
 from graphpool.scheduler.split import split
@@ -57,12 +59,14 @@ def prepare(job: bytes) -> Prepared:
     request = Job.decode(job)
     model = decode_model(request.graph)
     verify_model(model)
-    passes = _passes_for(request.options)
+    passes = _passes_for(request)
     if not passes or not request.options.split:
         return Prepared(Layout(units=(), graphs=()).encode(), {})
-    units, graphs = split(model)
-    code, pipeline = code_version(), pipeline_text(passes)
-    blobs = [Unit(code=code, pipeline=pipeline, graph=encode_model(u)).encode() for u in units]
+    units, graphs = ge.split(model) if request.format == "ge" else split(model)
+    shared = Unit(
+        code=code_version(), plugins=request.plugins, pipeline=pipeline_text(passes), graph=b""
+    )
+    blobs = [shared.model_copy(update={"graph": encode_model(unit)}).encode() for unit in units]
     keys = tuple(map(content_key, blobs))
     layout = Layout(units=keys, graphs=tuple(map(tuple, graphs)))
     largest_first = sorted(zip(keys, blobs, strict=True), key=lambda item: -len(item[1]))
@@ -73,6 +77,7 @@ def prepare(job: bytes) -> Prepared:
 def compile_unit(unit: bytes) -> bytes:
     """Run the unit's pipeline on it."""
     task = Unit.decode(unit)
+    require_plugins(task.plugins)
     model = decode_model(task.graph)
     _label(model)
     graph = unflatten(model)
@@ -93,24 +98,24 @@ def link(job: bytes, layout: bytes, results: Mapping[str, bytes]) -> Linked:
     model = decode_model(request.graph)
     compiled = [UnitResult.decode(results[key]) for key in plan.units]
     _raise_first_failure(model, plan, compiled)
-    if plan.graphs:
-        root, seams = merge(model, plan.graphs, list(map(_stamp_of, compiled)), request.weights)
+    passes = _passes_for(request)
+    if request.format == "ge":
+        units = [decode_model(result.graph).root for result in compiled]
+        root, statistics, wanted, memory = ge.link(request, model, plan, units, passes)
     else:
-        root = unflatten(model)
-        seams = root.all_nodes()
-    passes = _passes_for(request.options)
-    statistics = run_passes(root, passes, start=seams, weights=request.weights)
-    finish(root)
+        root, statistics = _link_onnx(request, model, plan, compiled, passes)
+        wanted, memory = initializer_requests(root, request), None
 
     places = Counter(place.unit for _, place in _placements(plan))
     for unit, result in enumerate(compiled):
         for name, figures in result.passes.items():
             statistics[name].rewrites += figures.rewrites * places[unit]
             statistics[name].seconds += figures.seconds
-    requests = initializer_requests(root, request).encode()
+    requests = wanted.encode()
     linked = Compiled(
         graph=encode_model(flatten(root)),
         requests=requests,
+        memory=memory,
         units=places.total(),
         distinct_units=len(plan.units),
         passes=_figures(statistics),
@@ -118,9 +123,23 @@ def link(job: bytes, layout: bytes, results: Mapping[str, bytes]) -> Linked:
     return Linked(linked.encode(), requests)
 
 
-def _passes_for(options: Options) -> list[Pass]:
-    chosen = choose_passes(options.passes, options.skip)
-    return chosen if options.level else []
+def _link_onnx(
+    request: Job, model: FlatModel, plan: Layout, compiled: list[UnitResult], passes: list[Pass]
+) -> tuple[Graph, dict[str, PassStatistics]]:
+    if plan.graphs:
+        root, seams = merge(model, plan.graphs, list(map(_stamp_of, compiled)), request.weights)
+    else:
+        root = unflatten(model)
+        seams = root.all_nodes()
+    statistics = run_passes(root, passes, start=seams, weights=request.weights)
+    finish(root)
+    return root, statistics
+
+
+def _passes_for(job: Job) -> list[Pass]:
+    require_plugins(job.plugins)
+    chosen = choose_passes(job.options.passes, job.options.skip)
+    return chosen if job.options.level else []
 
 
 def _label(unit: FlatModel) -> None:
@@ -152,5 +171,5 @@ def _raise_first_failure(model: FlatModel, plan: Layout, compiled: list[UnitResu
             where = f"graph {graph.name!r}"
             if 0 <= failure.node < len(place.nodes):
                 where = graph.describe(place.nodes[failure.node])
-            unit = plan.units[place.unit][:12]
-            raise PassError(failure.name, f"{where}, unit {unit}", failure.cause)
+            cause = f"{failure.cause}; --dump-units writes the unit for `graphpool replay`"
+            raise PassError(failure.name, f"{where}, in unit {place.unit}", cause)

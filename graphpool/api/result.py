@@ -12,6 +12,7 @@ from graphpool.api.submission import Submission
 from graphpool.graphcore.collector import collector_paused
 from graphpool.graphcore.formats.files import OutputFiles
 from graphpool.graphcore.formats.registry import require_writable_as
+from graphpool.graphcore.memory.plan import plan_sections, relocate
 from graphpool.proto.compiling import Compiled
 from graphpool.proto.graph_codec import decode_model
 from graphpool.proto.variables import Requests, plan_records
@@ -32,6 +33,8 @@ class Result:
         self._compiled = Compiled.decode(outcome.result)
         with collector_paused():
             self._model = decode_model(self._compiled.graph)
+            if (memory := self._compiled.memory) is not None:
+                relocate(self._model, memory, outcome.grant.addresses, outcome.grant.base)
         total = perf_counter() - submission.started
         self._seconds = {"read": submission.read_seconds, **outcome.seconds, "total": total}
 
@@ -40,7 +43,7 @@ class Result:
         """Where every variable and constant lives, as `--plan` writes it."""
         grant = self._outcome.grant
         records = plan_records(Requests.decode(self._compiled.requests), grant)
-        return {
+        plan = {
             "format": PLAN_FORMAT,
             "session": grant.session,
             "space": grant.space,
@@ -50,6 +53,9 @@ class Result:
             "broadcasts": records["broadcasts"],
             "fixed": [],
         }
+        if (memory := self._compiled.memory) is not None:
+            plan |= plan_sections(memory, grant.addresses, records["broadcasts"])
+        return plan
 
     @property
     def report(self) -> dict[str, Any]:

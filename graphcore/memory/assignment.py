@@ -1,0 +1,215 @@
+"""Memory assignment: every size and offset of a model, short of the VarManager's addresses."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+from graphpool.graphcore.errors import GraphError
+from graphpool.graphcore.ir.anchors import InAnchor, OutAnchor
+from graphpool.graphcore.ir.descs import Port
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.memory.arena import aligned, plan_arena
+from graphpool.graphcore.memory.mark_same_address import fixed_outputs
+from graphpool.graphcore.memory.output_sizes import output_sizes, value_length
+from graphpool.graphcore.memory.plan import (
+    NO_OFFSET,
+    Alias,
+    ArenaTensor,
+    MemoryPlan,
+    Relocation,
+    Slot,
+)
+from graphpool.graphcore.memory.references import BroadcastInput, References
+from graphpool.graphcore.memory.schedule import Schedule
+from graphpool.graphcore.memory.sharing import Sharing, is_in_weight_blob
+from graphpool.graphcore.memory.static import StaticTensor, static_tensors
+
+
+class Broadcast(NamedTuple):
+    """A variable that feeds a broadcast, which works in place in the buffer at `offset`."""
+
+    variable: str
+    node: str
+    input: int
+    offset: int
+    size: int
+
+
+class Assignment(NamedTuple):
+    statics: list[StaticTensor]
+    sources: dict[int, str]
+    """By position in `statics`: the variable that this one is a converted copy of."""
+    broadcasts: list[Broadcast]
+    plan: MemoryPlan
+
+
+def assign_memory(root: Graph, weight_sizes: Sequence[int] = ()) -> Assignment:
+    """Overwrite every size and offset. A model that breaks a rule is refused unchanged."""
+    return _Assigner(root, weight_sizes).finish()
+
+
+class _Assigner:
+    def __init__(self, root: Graph, weight_sizes: Sequence[int]) -> None:
+        self._root = root
+        self._values = [value for node in root.all_nodes() for value in node.outputs]
+        self._statics = static_tensors(root, weight_sizes)
+        self._references = References(root, self._statics)
+        sizes_of = cache(partial(output_sizes, weight_sizes=weight_sizes))
+        self._sizes = {
+            value: size
+            for value in self._values
+            if (size := sizes_of(value.node.desc)[value.index]) is not None
+        }
+        schedule = self._schedule = Schedule(root)
+        self._sharing = Sharing(schedule, self._statics, self._references, self._sizes)
+
+        self._requests: dict[OutAnchor, int] = {}
+        self._offsets: dict[OutAnchor, int] = {}
+        self._weights: dict[OutAnchor, Slot] = {}
+        self._weight_size = 0
+        in_arena = {}
+        unused = {value for static in self._statics for value in static.node.outputs[1:]}
+        for value in self._values:
+            owner = self._sharing.owners[value]
+            if isinstance(owner, int):
+                self._requests[value] = owner
+            elif value in unused:
+                self._offsets[value] = 0
+            elif is_in_weight_blob(owner):
+                self._place_weight(value, owner, weight_sizes)
+            elif owner in self._sizes:
+                in_arena[value] = owner
+        self._arena = plan_arena(schedule, in_arena, self._sizes)
+        self._offsets |= self._arena.offsets
+
+    def finish(self) -> Assignment:
+        inputs = _in_collective_order(self._schedule, self._references.broadcasts)
+        buffers = {item.anchor: self._buffer_of(item) for item in inputs}
+        broadcasts = [
+            Broadcast(variable, at.node.name, at.index, self._offset(buffer), self._sizes[buffer])
+            for (variable, at), buffer in zip(inputs, buffers.values(), strict=True)
+        ]
+        fixed = tuple(self._fixed_slots())
+        plan = MemoryPlan(
+            relocations=tuple(self._write(buffers)),
+            aliases=tuple(self._aliases()),
+            broadcast_buffers=tuple(
+                (record, self._requests[buffer])
+                for record, buffer in enumerate(buffers.values())
+                if buffer in self._requests
+            ),
+            fixed=fixed,
+            weights=tuple(self._weights.values()),
+            arena_size=self._arena.size,
+            lower_bound=self._arena.lower_bound,
+            unplanned=tuple(
+                _name(value)
+                for value in self._values
+                if value not in self._offsets and value not in self._requests
+            ),
+            tensors=tuple(map(self._tensor, self._arena.offsets)),
+        )
+        self._root.attrs |= {"memory_size": self._arena.size}
+        return Assignment(self._statics, self._references.sources, broadcasts, plan)
+
+    def _place_weight(
+        self, value: OutAnchor, owner: OutAnchor, weight_sizes: Sequence[int]
+    ) -> None:
+        if owner not in self._weights:
+            size = value_length(owner.node.desc, weight_sizes) or self._sizes.get(owner, 0)
+            self._weights[owner] = Slot(*_place(owner), self._weight_size, size)
+            self._weight_size += aligned(size)
+        _, _, _, offset, size = self._weights[owner]
+        self._weights[value] = Slot(*_place(value), offset, size)
+        self._offsets[value] = offset
+
+    def _buffer_of(self, item: BroadcastInput) -> OutAnchor:
+        node, index = item.anchor.node, item.anchor.index
+        problem = f"{node}: the variable {item.variable!r} feeds input {index}"
+        buffer = node.out_data_anchor(index)
+        if buffer is None:
+            raise GraphError(f"{problem}, so it needs an output {index}")
+        sent, received = self._size(item.anchor.peer), self._sizes.get(buffer)
+        if sent != received:
+            found = "no size" if received is None else f"{received} bytes"
+            raise GraphError(
+                f"{problem} with {sent} bytes, and output {index} has {found}: a broadcast works "
+                "in place, so give both the same desc"
+            )
+        return buffer
+
+    def _fixed_slots(self) -> Iterator[Slot]:
+        offset = 0
+        for value in fixed_outputs(self._root):
+            if value in self._sizes:
+                yield Slot(*_place(value), offset, self._sizes[value])
+                offset += self._sizes[value]
+
+    def _aliases(self) -> Iterator[Alias]:
+        for value, request in self._requests.items():
+            if value.node is not self._statics[request].node:
+                yield Alias(*_place(value), request)
+
+    def _tensor(self, value: OutAnchor) -> ArenaTensor:
+        source = self._sharing.sources.get(value)
+        size = self._size(value) or self._size(source)
+        alias_of = None if source is None else _name(source)
+        return ArenaTensor(value.node.graph.name, _name(value), self._offset(value), size, alias_of)
+
+    def _write(self, buffers: dict[InAnchor, OutAnchor]) -> Iterator[Relocation]:
+        """Give each node its sizes and offsets, and yield those that wait for an address."""
+        for graph_number, graph in enumerate(self._root.with_subgraphs()):
+            for number, node in enumerate(graph.nodes()):
+                read = [buffers.get(anchor, anchor.peer) for anchor in node.inputs if anchor.peer]
+                node.desc = replace(
+                    node.desc,
+                    inputs=self._sized(node.desc.inputs, node.operands()),
+                    outputs=self._sized(node.desc.outputs, node.outputs),
+                    input_offsets=tuple(map(self._offset, read)),
+                    output_offsets=tuple(map(self._offset, node.outputs)),
+                    workspace_offsets=self._arena.workspaces.get(node, ()),
+                )
+                for is_input, values in ((True, read), (False, node.outputs)):
+                    for position, value in enumerate(values):
+                        if value in self._requests:
+                            request = self._requests[value]
+                            yield Relocation(graph_number, number, is_input, position, request)
+
+    def _sized(
+        self, ports: tuple[Port, ...], values: Sequence[OutAnchor | None]
+    ) -> tuple[Port, ...]:
+        return tuple(map(with_size, ports, map(self._size, values)))
+
+    def _size(self, value: OutAnchor | None) -> int:
+        return 0 if value is None else self._sizes.get(value, 0)
+
+    def _offset(self, value: OutAnchor | None) -> int:
+        return NO_OFFSET if value is None else self._offsets.get(value, NO_OFFSET)
+
+
+def with_size(port: Port, size: int) -> Port:
+    return port if port.desc.size == size else port._replace(desc=replace(port.desc, size=size))
+
+
+def _in_collective_order(schedule: Schedule, visited: list[BroadcastInput]) -> list[BroadcastInput]:
+    """By broadcast and input, since that is the order on which ranks must agree.
+
+    The records of one variable then trade places to stay as visited: a lookup finds the last.
+    """
+    ordered = sorted(
+        visited, key=lambda item: (schedule.start[item.anchor.node], item.anchor.index)
+    )
+    waiting: defaultdict[str, list[BroadcastInput]] = defaultdict(list)
+    for item in reversed(visited):
+        waiting[item.variable].append(item)
+    return [waiting[item.variable].pop() for item in ordered]
+
+
+def _place(value: OutAnchor) -> tuple[str, str, int]:
+    return value.node.graph.name, value.node.name, value.index
+
+
+def _name(value: OutAnchor) -> str:
+    return f"{value.node.name}:{value.index}"

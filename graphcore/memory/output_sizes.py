@@ -1,0 +1,41 @@
+"""The size of an op's output, which for a constant may depend on more than the desc."""
+
+from collections.abc import Sequence
+
+from graphpool.graphcore.errors import GraphError
+from graphpool.graphcore.ir.descs import OpDesc
+from graphpool.graphcore.ir.tensors import Tensor, Weight
+from graphpool.graphcore.memory.sizes import constant_size, file_constant_size, tensor_size
+from graphpool.graphcore.op_facts import GE
+
+FILE_CONSTANT = f"{GE}.FileConstant"
+
+
+def output_size(desc: OpDesc, index: int, weight_sizes: Sequence[int]) -> int:
+    """The padded size. It is a `GraphError` if there is none."""
+    tensor = desc.outputs[index].desc
+    if desc.kind == FILE_CONSTANT:
+        length = desc.attrs.get("length")
+        return file_constant_size(tensor, length if type(length) is int else None)
+    if desc.traits.constant:
+        return constant_size(tensor, value_length(desc, weight_sizes))
+    return tensor_size(tensor)
+
+
+def output_sizes(desc: OpDesc, weight_sizes: Sequence[int]) -> list[int | None]:
+    """None for an output whose shape, dtype or format gives it no size."""
+    sizes: list[int | None] = []
+    for index in range(len(desc.outputs)):
+        try:
+            sizes.append(output_size(desc, index, weight_sizes))
+        except GraphError:
+            sizes.append(None)
+    return sizes
+
+
+def value_length(desc: OpDesc, weight_sizes: Sequence[int]) -> int | None:
+    """The bytes in the op's `value`; None if it has none."""
+    value = desc.attrs.get("value")
+    if isinstance(value, Weight) and isinstance(value.source, int):
+        return weight_sizes[value.source]
+    return value.nbytes if isinstance(value, Tensor | Weight) else None

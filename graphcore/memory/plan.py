@@ -1,0 +1,103 @@
+"""What memory assignment leaves for each submission to finish, once it has been given addresses.
+
+As with a linker, a relocation says "this offset is the address of request i". This module is all
+that a submitter loads of the memory rules.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from graphpool.graphcore.ir.flat import FlatModel
+
+NO_OFFSET = -1
+"""The offset of a tensor that has no size, or whose address has yet to be filled in."""
+
+BASE = "task_gen_variable_addr"
+
+
+class Relocation(NamedTuple):
+    graph: int
+    node: int
+    is_input: bool
+    position: int
+    """In the node's list of input offsets or of output offsets."""
+    request: int
+
+
+class Alias(NamedTuple):
+    graph: str
+    node: str
+    output: int
+    request: int
+
+
+class Slot(NamedTuple):
+    """An output's place in the fixed region, or in the weight blob."""
+
+    graph: str
+    node: str
+    output: int
+    offset: int
+    size: int
+
+
+class ArenaTensor(NamedTuple):
+    graph: str
+    name: str
+    offset: int
+    size: int
+    alias_of: str | None
+
+
+class MemoryPlan(NamedTuple):
+    relocations: tuple[Relocation, ...]
+    aliases: tuple[Alias, ...]
+    broadcast_buffers: tuple[tuple[int, int], ...]
+    """(broadcast record, request), for a broadcast whose buffer is in variable memory."""
+    fixed: tuple[Slot, ...]
+    weights: tuple[Slot, ...]
+    arena_size: int
+    lower_bound: int
+    unplanned: tuple[str, ...]
+    tensors: tuple[ArenaTensor, ...]
+
+
+def relocate(model: FlatModel, plan: MemoryPlan, addresses: Sequence[int], base: int) -> None:
+    """Write the addresses into the model's offsets."""
+    by_node: defaultdict[tuple[int, int], list[Relocation]] = defaultdict(list)
+    for relocation in plan.relocations:
+        by_node[relocation.graph, relocation.node].append(relocation)
+    for (graph, node), relocations in by_node.items():
+        descs = model.graphs[graph].descs
+        inputs, outputs = list(descs[node].input_offsets), list(descs[node].output_offsets)
+        for _, _, is_input, position, request in relocations:
+            (inputs if is_input else outputs)[position] = addresses[request]
+        descs[node] = replace(descs[node], input_offsets=(*inputs,), output_offsets=(*outputs,))
+    model.root.attrs |= {BASE: base}
+
+
+def plan_sections(
+    plan: MemoryPlan, addresses: Sequence[int], broadcasts: Sequence[dict[str, Any]]
+) -> dict[str, Any]:
+    """The parts of a written plan that come after `variables`."""
+    records = list(broadcasts)
+    for record, request in plan.broadcast_buffers:
+        offsets = dict.fromkeys(("input_offset", "output_offset"), addresses[request])
+        records[record] = records[record] | offsets
+    return {
+        "aliases": [
+            {"graph": graph, "node": node, "output": output, "address": addresses[request]}
+            for graph, node, output, request in plan.aliases
+        ],
+        "broadcasts": records,
+        "fixed": [slot._asdict() for slot in plan.fixed],
+        "weights": [slot._asdict() for slot in plan.weights],
+        "arena": {
+            "size": plan.arena_size,
+            "lower_bound": plan.lower_bound,
+            "unplanned": list(plan.unplanned),
+            "tensors": [tensor._asdict() for tensor in plan.tensors],
+        },
+    }

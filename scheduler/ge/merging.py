@@ -1,0 +1,70 @@
+"""Merging by editing: each unit's rewrites are done over again on the source graph.
+
+What no unit touched is never rebuilt, so it keeps its place, its links and its control edges.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.flat import NONE, FlatGraph
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.passes.queries import is_removable, is_unused
+from graphpool.proto.compiling import Placement
+
+
+def merge_into(graph: Graph, places: Iterable[Placement], units: Sequence[FlatGraph]) -> None:
+    merger = _Merger(graph)
+    for place in places:
+        merger.apply(units[place.unit], place)
+    merger.finish()
+
+
+class _Merger:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._nodes = graph.nodes()
+        self._values = [value for node in self._nodes for value in node.outputs]
+        self._replacements: dict[OutAnchor, OutAnchor] = {}
+        self._dropped: list[Node] = []
+
+    def apply(self, unit: FlatGraph, place: Placement) -> None:
+        values: list[OutAnchor] = []
+        # The numbers, in the unit as it was sent, of its inputs and of the nodes that stay.
+        kept = set()
+        for desc, name, origin, locals_ in zip(
+            unit.descs, unit.names, unit.origins, unit.operands, strict=True
+        ):
+            operands = [None if local == NONE else values[local] for local in locals_]
+            if desc.traits.sink:
+                for number, result in zip(place.results, operands, strict=True):
+                    if result is not None and result is not self._values[number]:
+                        self._replacements[self._values[number]] = result
+                continue
+            assert name, "a node of a unit is named by its number, and GE's passes add none"
+            kept.add(origin)
+            if desc.traits.data:
+                values.append(self._values[place.values[int(unit.value_names[len(values)])]])
+                continue
+            node = self._nodes[place.nodes[origin]]
+            node.replace_desc(desc)
+            for anchor, operand in zip(node.inputs, operands, strict=True):
+                if anchor.peer is not operand:
+                    anchor.set_peer(operand)
+            values += node.outputs
+        dropped = (number for local, number in enumerate(place.nodes) if local not in kept)
+        self._dropped += map(self._nodes.__getitem__, dropped)
+
+    def finish(self) -> None:
+        # One unit's result may be another's input, which that one has replaced in turn.
+        for old, new in self._replacements.items():
+            while new in self._replacements:
+                new = self._replacements[new]
+            old.replace_uses(new)
+        while self._dropped:
+            node = self._dropped.pop()
+            if not node.erased:
+                producers = node.in_data_nodes()
+                self._graph.remove(node)
+                # As a pass would have, had it seen them.
+                self._dropped += [n for n in producers if is_unused(n) and is_removable(n)]
