@@ -1,19 +1,19 @@
-"""The submitter's side of weights: where their bytes are, and how a recipe becomes bytes."""
+"""The submitter's side of weights: where their bytes are, and what a job is told of them."""
 
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Self, TypeAlias
+from typing import BinaryIO, NamedTuple, Self, TypeAlias
 
-import numpy as np
 from blake3 import blake3
 
-from graphpool.graphcore.errors import CompileError, InputError
+from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.ir.dtypes import NUMPY_DTYPES, DType
-from graphpool.graphcore.ir.tensors import Array, Constant, Fill, Recipe, Tensor, Weight
+from graphpool.graphcore.ir.tensors import Constant, Fill, Tensor, Weight
 from graphpool.graphcore.weight_facts import UNBOUNDED, Range, range_of_bytes
 
 Buffer: TypeAlias = bytes | memoryview
@@ -47,16 +47,21 @@ class FileRange:
     def __len__(self) -> int:
         return self.length
 
-    def chunks(self, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
         try:
             with self.path.open("rb") as file:
                 if FileStamp.of(os.fstat(file.fileno())) != self.stamp:
                     raise InputError(f"{self.path} has changed since it was read: compile again")
-                file.seek(self.offset)
-                for start in range(0, self.length, size):
-                    yield file.read(min(size, self.length - start))
+                yield file
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror}") from error
+
+    def chunks(self, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
+        with self.opened() as file:
+            file.seek(self.offset)
+            for start in range(0, self.length, size):
+                yield file.read(min(size, self.length - start))
 
 
 Stored: TypeAlias = bytes | FileRange
@@ -120,30 +125,12 @@ class WeightStore:
         elif isinstance(constant.source, int):
             yield from _chunks(self._stored[constant.source])
         else:
-            yield np.ascontiguousarray(self.array(constant)).reshape(-1).view(np.uint8).data
+            from graphpool.graphcore.formats.recipes import Evaluator  # It loads the kernels.
+
+            yield from Evaluator(self._stored).chunks(constant)
 
     def read(self, constant: Constant) -> bytes:
         return b"".join(self.chunks(constant))
-
-    def array(self, constant: Constant) -> Array:
-        if isinstance(constant, Tensor):
-            return constant.array()
-        if isinstance(constant.source, int):
-            data = read_whole(self._stored[constant.source])
-            return Tensor(constant.dtype, constant.shape, data).array()
-        result = self._evaluate(constant.source)
-        if (result.dtype.name, result.shape) != (constant.dtype.value, constant.shape):
-            raise CompileError(
-                f"folding {constant.source.op.type} gave {result.dtype}{list(result.shape)}, not "
-                f"{constant.dtype}{list(constant.shape)}: a fault of graphpool; use --skip fold"
-            )
-        return result
-
-    def _evaluate(self, recipe: Recipe) -> Array:
-        from graphpool.graphcore import kernels  # Most models have no recipe.
-
-        operands = [None if item is None else self.array(item) for item in recipe.operands]
-        return kernels.run(recipe.op, operands)[recipe.output]
 
 
 @cache

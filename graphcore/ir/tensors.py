@@ -68,6 +68,25 @@ class Weight(metaclass=Interned):
     def nbytes(self) -> int:
         return self.dtype.bytes_for(self.size)
 
+    @property
+    def streams(self) -> bool:
+        """Whether any block of it can be computed from a block of each operand."""
+        if isinstance(self.source, int):
+            return True
+        op, first = self.source.op, self.source.operands[0]
+        if op.traits.view:
+            return isinstance(first, Weight) and isinstance(first.source, int)
+        return op.type == "Transpose" or op.traits.elementwise
+
+    @property
+    def working_bytes(self) -> int:
+        """The memory that evaluating it takes at once, apart from blocks of what streams."""
+        if isinstance(self.source, int):
+            return 0
+        operands = [operand for operand in self.source.operands if operand is not None]
+        inner = sum(operand.working_bytes for operand in operands if isinstance(operand, Weight))
+        return inner if self.streams else inner + sum(item.nbytes for item in (self, *operands))
+
 
 Constant: TypeAlias = Tensor | Weight
 

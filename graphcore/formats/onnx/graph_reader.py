@@ -8,7 +8,7 @@ from graphpool.graphcore.errors import GraphError, InputError
 from graphpool.graphcore.formats.onnx import conventions
 from graphpool.graphcore.formats.onnx.constants import ConstantReader
 from graphpool.graphcore.formats.onnx.functions import Inliner
-from graphpool.graphcore.formats.onnx.interface import type_fact
+from graphpool.graphcore.formats.onnx.interface import type_fact, with_scalar_shape
 from graphpool.graphcore.formats.onnx.names import NamePool
 from graphpool.graphcore.formats.onnx.schema import pb
 from graphpool.graphcore.formats.onnx.source import OnnxSource, Original
@@ -95,12 +95,12 @@ class GraphReader:
         model: ModelReader,
         proto: pb.GraphProto,
         outer: GraphReader | None = None,
-        parent_operands: _ParentOperands | None = None,
+        parent: _Parent | None = None,
     ) -> None:
         self._model = model
         self._proto = proto
         self._outer = outer
-        self._parent_operands = parent_operands
+        self._parent = parent
         self._depth: int = 0 if outer is None else outer._depth + 1
         self._values: dict[str, int] = {"": NONE}
         self._constants: dict[int, int] = {}
@@ -155,6 +155,8 @@ class GraphReader:
             elif value.name not in sparse:
                 tensors.pop(value.name, None)  # A body's parameters are always given.
                 fact = model.source.interface.fact_of(value) if is_root else type_fact(value.type)
+                if self._parent and self._parent.is_loop and len(inputs) < 2:
+                    fact = with_scalar_shape(fact, value.type)
                 inputs.append(self._add(data_op(fact), value.name, value))
         self.flat.inputs = tuple(inputs)
         for name, tensor in tensors.items():
@@ -236,7 +238,7 @@ class GraphReader:
 
     def _resolve(self, name: str) -> int | None:
         """The value of this name. One from further out gets a stand-in here, on first use."""
-        if name in self._values or self._outer is None or self._parent_operands is None:
+        if name in self._values or self._outer is None or self._parent is None:
             return self._values.get(name)
         outer = self._outer
         value = outer._resolve(name)
@@ -246,27 +248,28 @@ class GraphReader:
             node = outer._constants[value]
             desc, origin = outer.flat.descs[node], outer.flat.origins[node]
         else:
-            desc, origin = capture_op(self._parent_operands.capture(value)), NO_ORIGIN
+            desc, origin = capture_op(self._parent.capture(value)), NO_ORIGIN
         self._define(self.flat.append(desc, (), "", [name], origin), [name])
         return self._values[name]
 
     def _read_bodies(self, number: int, node: pb.NodeProto) -> None:
-        operands = _ParentOperands(self.flat.operands[number])
+        parent = _Parent(self.flat.operands[number], node.op_type == "Loop")
         bodies = []
         for proto in _bodies_of(node).values():
-            body = GraphReader(self._model, proto, self, operands)
+            body = GraphReader(self._model, proto, self, parent)
             body.read()
             bodies.append(body.number)
         self.flat.subgraphs[number] = tuple(bodies)
-        self.flat.operands[number] = (*operands.own, *operands.captured)
-        self.flat.descs[number] = with_captures(self.flat.descs[number], len(operands.captured))
+        self.flat.operands[number] = (*parent.own, *parent.captured)
+        self.flat.descs[number] = with_captures(self.flat.descs[number], len(parent.captured))
 
 
-class _ParentOperands:
-    """The inputs of a node with subgraphs, which grow as its bodies capture values."""
+class _Parent:
+    """A node with subgraphs, whose inputs grow as its bodies capture values."""
 
-    def __init__(self, own: tuple[int, ...]) -> None:
+    def __init__(self, own: tuple[int, ...], is_loop: bool) -> None:
         self.own = own
+        self.is_loop = is_loop
         self.captured: dict[int, int] = {}
 
     def capture(self, value: int) -> int:

@@ -100,6 +100,13 @@ def type_fact(declared: pb.TypeProto) -> Fact:
     return UNKNOWN
 
 
+def with_scalar_shape(fact: Fact, declared: pb.TypeProto) -> Fact:
+    """A Loop's trip number and condition are scalars or vectors of one, as its body declares."""
+    shape = tuple(dim.dim_value for dim in declared.tensor_type.shape.dim)
+    is_stated = declared.tensor_type.HasField("shape") and shape in ((), (1,))
+    return Fact(fact.dtype, shape) if is_stated else fact
+
+
 def type_text(declared: pb.TypeProto) -> str:
     """Such as `float32[batch, 3]` or `sequence<int64[?]>`."""
     kind = (declared.WhichOneof("value") or "unknown").removesuffix("_type")

@@ -78,14 +78,7 @@ def _opsets_of(proto: pb.ModelProto) -> dict[str, int]:
     # Where a function and the model both import a domain, ONNX requires that the ops mean the same.
     imports = [entry for function in proto.functions for entry in function.opset_import]
     imports += proto.opset_import
-    opsets = {onnx_domain(ir_domain(entry.domain)): entry.version for entry in imports}
-    uses_default_domain = any(not node.domain for node in proto.graph.node)
-    if uses_default_domain and opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
-        raise InputError(
-            f"it has opset {opsets['']}, and the oldest that graphpool reads is {OLDEST_OPSET}: "
-            "convert it with onnx.version_converter"
-        )
-    return opsets
+    return {onnx_domain(ir_domain(entry.domain)): entry.version for entry in imports}
 
 
 def _require_text(source: OnnxSource) -> None:

@@ -25,7 +25,8 @@ class Fold(Pass):
     result does not depend on the weight's bytes and a retrained model finds it in the cache.
 
     It declines random and quantisation ops, ops without a kernel, a result more than `max_growth`
-    bytes larger than its operands, and one that would take more than `max_memory` to compute.
+    bytes larger than its operands, and one that would hold more than `max_memory` at once.
+    Transposes and elementwise ops stream, so they fold at any size.
     """
 
     name: ClassVar[str] = "fold"
@@ -61,7 +62,9 @@ class Fold(Pass):
         # A weight with other readers stays, so this fold frees only its share.
         freed = sum(item.nbytes // getattr(item, "readers", 1) for item in distinct)
         made = sum(result.nbytes for result in results)
-        needed = made + sum(item.nbytes for item in distinct)
+        needed = max(
+            (item.working_bytes for item in results if isinstance(item, Weight)), default=0
+        )
         return made <= freed + self.max_growth and needed <= self.max_memory
 
 

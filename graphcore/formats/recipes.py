@@ -1,0 +1,119 @@
+"""Evaluating recipes at export. A large one is computed block by block, in bounded memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import TypeAlias
+
+import numpy as np
+
+from graphpool.graphcore import kernels
+from graphpool.graphcore.errors import CompileError
+from graphpool.graphcore.formats.weights import FileRange, Stored
+from graphpool.graphcore.ir.tensors import Array, Constant, Recipe, Tensor, Weight
+
+BLOCK_BYTES = 16 << 20
+
+Box: TypeAlias = tuple[slice, ...]
+"""A range of each axis, with both ends given."""
+
+
+class Evaluator:
+    def __init__(self, stored: Sequence[Stored]) -> None:
+        self._stored = stored
+
+    def chunks(self, weight: Weight) -> Iterator[memoryview]:
+        """The bytes of a weight, in order."""
+        boxes = _boxes(weight) if weight.streams else [_whole(weight.shape)]
+        for box in boxes:
+            yield np.ascontiguousarray(self._block(weight, box)).reshape(-1).view(np.uint8).data
+
+    def _block(self, constant: Constant, box: Box) -> Array:
+        if isinstance(constant, Tensor):
+            return _part(constant.array(), box)
+        recipe = constant.source
+        if isinstance(recipe, int):
+            return _read_block(self._stored[recipe], constant, box)
+        if box == _whole(constant.shape) or not constant.streams:
+            boxes = [_whole(operand.shape if operand else ()) for operand in recipe.operands]
+            return _part(self._run(constant, recipe, boxes, constant.shape), box)
+        source = recipe.operands[0]
+        if recipe.op.traits.view and isinstance(source, Weight):
+            return self._block(Weight(source.dtype, constant.shape, source.source), box)
+        if recipe.op.type == "Transpose":
+            order = list(recipe.op.attrs.get("perm", reversed(range(len(box)))))
+            boxes = [tuple(box[order.index(axis)] for axis in range(len(box)))]
+        else:
+            boxes = [_broadcast_from(item.shape if item else (), box) for item in recipe.operands]
+        return self._run(constant, recipe, boxes, _sizes(box))
+
+    def _run(
+        self, weight: Weight, recipe: Recipe, boxes: Sequence[Box], shape: tuple[int, ...]
+    ) -> Array:
+        operands = [
+            None if operand is None else self._block(operand, box)
+            for operand, box in zip(recipe.operands, boxes, strict=True)
+        ]
+        result = kernels.run(recipe.op, operands)[recipe.output]
+        if (result.dtype.name, result.shape) != (weight.dtype.value, shape):
+            raise CompileError(
+                f"folding {recipe.op.type} gave {result.dtype}{list(result.shape)}, not "
+                f"{weight.dtype}{list(shape)}: this is a fault of graphpool; try --skip fold"
+            )
+        return result
+
+
+def _part(array: Array, box: Box) -> Array:
+    return array[box] if box else array
+
+
+def _whole(shape: tuple[int, ...]) -> Box:
+    return tuple(slice(0, size) for size in shape)
+
+
+def _sizes(box: Box) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)
+
+
+def _broadcast_from(shape: tuple[int, ...], box: Box) -> Box:
+    """The part of an operand that broadcasts to `box`."""
+    aligned = box[len(box) - len(shape) :]
+    return tuple(slice(0, 1) if n == 1 else part for n, part in zip(shape, aligned, strict=True))
+
+
+def _boxes(weight: Weight) -> Iterator[Box]:
+    """Blocks that are each one run of the weight's bytes, in order."""
+    shape = weight.shape
+    most = BLOCK_BYTES // weight.dtype.bytes_for(1)
+    if weight.size <= most:
+        yield _whole(shape)
+        return
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    for *leading, start in product(*map(range, shape[:axis]), range(0, shape[axis], step)):
+        singles = (slice(index, index + 1) for index in leading)
+        yield *singles, slice(start, min(start + step, shape[axis])), *_whole(shape[axis + 1 :])
+
+
+def _read_block(stored: Stored, weight: Weight, box: Box) -> Array:
+    if not isinstance(stored, FileRange):
+        return _part(Tensor(weight.dtype, weight.shape, stored).array(), box)
+    block = np.empty(_sizes(box), weight.dtype.value)
+    if not block.size:
+        return block
+    # Mapped pages count as memory in use, so only a little of the file is mapped at a time.
+    with stored.opened() as file:
+        for part in _boxes(weight):
+            pairs = list(zip(part, box, strict=True))
+            shared = [slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs]
+            if all(common.start < common.stop for common in shared):
+                first = np.ravel_multi_index([axis.start for axis in part], weight.shape)
+                offset = stored.offset + int(first) * block.itemsize
+                mapped = np.memmap(file, block.dtype, "r", offset, _sizes(part) or (1,))
+                block[_within(box, shared)] = mapped.reshape(_sizes(part))[_within(part, shared)]
+    return block
+
+
+def _within(outer: Box, inner: Sequence[slice]) -> Box:
+    pairs = zip(outer, inner, strict=True)
+    return tuple(slice(part.start - own.start, part.stop - own.start) for own, part in pairs)
