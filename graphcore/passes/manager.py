@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
-from graphpool.graphcore.errors import CompileError
+from graphpool.graphcore.errors import CompileError, GraphError
 from graphpool.graphcore.ir.descs import OpDesc
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import NO_ORIGIN, Node
-from graphpool.graphcore.ir.verify import verify
 from graphpool.graphcore.op_facts import UNKNOWN_OP
+from graphpool.graphcore.passes.audit import Audit
 from graphpool.graphcore.passes.base import ANY_OP, Pass, Rule
 from graphpool.graphcore.passes.rewriter import Rewriter
 from graphpool.graphcore.shapes.inference import annotate
@@ -21,6 +21,9 @@ from graphpool.graphcore.weight_facts import WeightFacts
 
 _EDITS_PER_NODE = 100
 """Real pipelines make about two. Rules that undo each other would go on for ever."""
+
+_AUDIT_EACH_EDIT_UP_TO = 1000
+"""Nodes, which covers a unit. An audit walks the graph, so a larger one is audited at the end."""
 
 
 @dataclass
@@ -56,6 +59,10 @@ def run_passes(
     return run.until_settled(root.all_nodes() if start is None else start)
 
 
+def _is_built_in(item: Pass) -> bool:
+    return type(item).__module__.startswith(f"{__package__}.")
+
+
 class _RuleSet:
     """The rules of some passes, by the op that they are offered."""
 
@@ -76,8 +83,13 @@ class _Run:
     def __init__(self, rewriter: Rewriter, passes: Sequence[Pass], check: bool) -> None:
         self._rewriter = rewriter
         self._passes = passes
-        self._check = check
-        self._budget = _EDITS_PER_NODE * (sum(map(len, rewriter.root.all_graphs())) + 10)
+        # Our own passes are checked in the tests, and everyone else's whenever they run.
+        self._audited = {item.name for item in passes if check or not _is_built_in(item)}
+        self._audit = Audit(rewriter.root) if self._audited else None
+        self._unaudited: tuple[Pass, Node | None] | None = None
+        size = sum(map(len, rewriter.root.all_graphs()))
+        self._audits_each_edit = check or size <= _AUDIT_EACH_EDIT_UP_TO
+        self._budget = _EDITS_PER_NODE * (size + 10)
         self._statistics = {item.name: PassStatistics() for item in passes}
 
     def until_settled(self, start: Iterable[Node]) -> dict[str, PassStatistics]:
@@ -95,6 +107,7 @@ class _Run:
             # The earliest stale sweep goes first, so later passes see a graph that is tidy.
             stale = next((p for p in sweeping if swept_at[p.name] != rewriter.edits), None)
             if stale is None:
+                self._audit_edits()
                 return self._statistics
             started_at = rewriter.edits
             self._apply(stale, None, None)
@@ -119,17 +132,29 @@ class _Run:
                 owner.sweep(rewriter)
             else:
                 rule(node, rewriter)
-            if self._check and rewriter.edits != edits:
-                verify(rewriter.root)
         except MemoryError:
             raise
         except Exception as error:
+            self._audit_edits()  # An earlier edit may be the real cause.
             raise self._failure(owner, node, f"{type(error).__name__}: {error}") from error
         statistics.seconds += perf_counter() - started
         statistics.rewrites += rewriter.edits - edits
+        if owner.name in self._audited and (rule is None or rewriter.edits != edits):
+            self._unaudited = owner, node
+            if self._audits_each_edit:
+                self._audit_edits()
         if rewriter.edits > self._budget:
             raise self._failure(owner, node, f"it is still rewriting after {self._budget} edits")
         return rewriter.edits != edits
+
+    def _audit_edits(self) -> None:
+        if self._audit is not None and self._unaudited is not None:
+            (owner, node), self._unaudited = self._unaudited, None
+            try:
+                self._audit.check()
+            except GraphError as error:
+                place = node if self._audits_each_edit else None
+                raise self._failure(owner, place, f"it left an invalid graph: {error}") from error
 
     def _failure(self, owner: Pass, node: Node | None, cause: str) -> PassError:
         where = node or self._rewriter.root

@@ -1,4 +1,4 @@
-"""Choosing passes. A pipeline is written as text, such as `fold(max_growth=0),cse,dce`."""
+"""Choosing passes. A pipeline is written as text, such as `default,fold(max_growth=0),mine`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -20,6 +20,7 @@ from graphpool.graphcore.passes.onnx.shapes import Shapes
 from graphpool.graphcore.passes.onnx.slices import Slices
 from graphpool.graphcore.passes.onnx.transposes import Transposes
 from graphpool.graphcore.passes.onnx.views import Views
+from graphpool.graphcore.plugins import installed_plugins
 
 DEFAULT_PASSES: tuple[type[Pass], ...] = (
     DeadCode,
@@ -42,8 +43,13 @@ _STEP = re.compile(r"\s*([\w.-]+)\s*(?:\(([^()]*)\))?\s*(?:,|$)")
 _BOOLEANS = {"true": True, "false": False}
 
 
+_BUILT_IN = {item.name: item for item in DEFAULT_PASSES}
+_DEFAULT = "default"
+
+
 def known_passes() -> dict[str, type[Pass]]:
-    return {item.name: item for item in DEFAULT_PASSES}
+    """The built-in passes, then those of plug-ins, which run only where a pipeline names them."""
+    return {name: _pass_named(name) for name in (*_BUILT_IN, *installed_plugins())}
 
 
 def choose_passes(text: str | None = None, skip: Iterable[str] = ()) -> list[Pass]:
@@ -72,27 +78,48 @@ def _parse(text: str) -> list[Pass]:
         step = _STEP.match(text, position)
         if step is None:
             raise InputError(f"cannot read the passes {text!r}: write them like a,b(option=1)")
-        item = _configured(_pass_named(step[1]), step[2] or "")
-        passes[item.name] = item
+        if step[1].lower() == _DEFAULT:
+            passes |= {name: passes.get(name) or kind() for name, kind in _BUILT_IN.items()}
+        else:
+            item = _configured(_pass_named(step[1]), step[2] or "")
+            passes[item.name] = item
         position = step.end()
     return list(passes.values())
 
 
 def _pass_named(name: str) -> type[Pass]:
-    known, name = known_passes(), name.strip().lower()
-    if name not in known:
-        raise unknown_name("pass", name, known)
-    return known[name]
+    name = name.strip().lower()
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]
+    plugins = installed_plugins()
+    if name not in plugins:
+        raise unknown_name("pass", name, [*_BUILT_IN, *plugins])
+    where = f"the plug-in pass {name!r} ({plugins[name].value})"
+    try:
+        kind = plugins[name].load()
+    except Exception as error:
+        raise InputError(f"{where} does not load: {type(error).__name__}: {error}") from error
+    if not (
+        isinstance(kind, type) and issubclass(kind, Pass) and getattr(kind, "name", "") == name
+    ):
+        raise InputError(f"{where} must be a subclass of Pass whose `name` is {name!r}")
+    for field in fields(kind):
+        if type(field.default) not in (bool, int, float, str):
+            raise InputError(
+                f"{where}: {field.name} needs a bool, int, float or str as its default"
+            )
+    return kind
 
 
 def _configured(kind: type[Pass], text: str) -> Pass:
     defaults = {field.name: field.default for field in fields(kind)}
+    annotated = {field.name: field.type for field in fields(kind)}
     options = {}
     for setting in filter(str.strip, text.split(",")):
         name, _, value = (part.strip() for part in setting.partition("="))
         if name not in defaults:
             raise unknown_name(f"option of the pass {kind.name!r} called", name, defaults)
-        wanted: type = type(defaults[name])
+        wanted: type = float if annotated[name] in (float, "float") else type(defaults[name])
         try:
             options[name] = _BOOLEANS[value.lower()] if wanted is bool else wanted(value)
         except (KeyError, ValueError) as error:

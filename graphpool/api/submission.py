@@ -9,6 +9,7 @@ from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.collector import collector_paused
 from graphpool.graphcore.formats.registry import read_source
 from graphpool.graphcore.formats.source import Source
+from graphpool.graphcore.plugins import plugins_in
 from graphpool.proto.compiling import Job
 from graphpool.proto.graph_codec import encode_model
 from graphpool.scheduler.home import Ticket
@@ -38,6 +39,7 @@ def prepare_submission(model: Any, options: CompileOptions) -> Submission:
     )
     job = Job(
         code=code_version(),
+        plugins=plugins_in(choices.passes),
         format=source.format,
         options=choices,
         graph=encode_model(source.model),

@@ -8,7 +8,7 @@ import click
 from graphpool.cli.common import warn
 from graphpool.cli.compiling import compile_command
 from graphpool.cli.farm import up_command, worker_command, workers_command
-from graphpool.cli.inspecting import inspect_command, passes_command
+from graphpool.cli.inspecting import inspect_command, passes_command, replay_command
 from graphpool.cli.sessions import broadcasts_command, session_command, vars_command
 
 _DEBUG = "graphpool.debug"
@@ -76,6 +76,7 @@ for _command in (
     compile_command,
     inspect_command,
     passes_command,
+    replay_command,
     worker_command,
     up_command,
     workers_command,

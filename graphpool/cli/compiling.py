@@ -23,6 +23,7 @@ _MOST_CHANGED_OPS = 8
 @click.option("--plan", type=_FILE, metavar="F", help="Write the addresses, as JSON.")
 @click.option("--report", type=_FILE, metavar="F", help="Write what was done, as JSON.")
 @click.option("--external-data", is_flag=True, help="Put the weights in files beside OUT.")
+@click.option("--dump-units", type=_FILE, metavar="DIR", help="Also write each unit as text IR.")
 @compile_options
 @pool_option
 @click.option(
@@ -46,6 +47,7 @@ def compile_command(
     plan: Path | None,
     report: Path | None,
     external_data: bool,
+    dump_units: Path | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -62,6 +64,10 @@ def compile_command(
 
     output = output or default_output(model)
     require_writable_as(format_of(model), output)
+    if dump_units is not None:
+        from graphpool.api.units import write_units
+
+        write_units(model, dump_units, options)
     with progress_bar(model.name) as on_progress:
         result = compile_model(model, on_progress=on_progress, **options)
         result.save(output, plan=plan, report=report, external_data=external_data)

@@ -1,4 +1,4 @@
-"""`graphpool inspect` and `graphpool passes`."""
+"""`graphpool inspect`, `passes` and `replay`."""
 
 from pathlib import Path
 
@@ -42,8 +42,9 @@ def passes_command(as_json: bool) -> None:
     """List the passes, in the order in which they are tried, with their options.
 
     \b
-    Choose some:  graphpool compile model.onnx --passes 'fold(max_growth=0),dce'
+    Choose some:    graphpool compile model.onnx --passes 'fold(max_growth=0),dce'
     Leave one out:  graphpool compile model.onnx --skip cse
+    Add a plug-in:  graphpool compile model.onnx --passes default,my-pass
     """
     from dataclasses import asdict
     from inspect import getdoc
@@ -56,3 +57,24 @@ def passes_command(as_json: bool) -> None:
     else:
         rows = [(p.name, about.partition("\n")[0], options_text(p)) for p, about in passes]
         print_table(("pass", "what it does", "options"), rows)
+
+
+@click.command("replay")
+@click.argument("unit", type=click.Path(path_type=Path, readable=False))
+@click.option("--passes", metavar="A,B", help="The passes to run; by default, the default ones.")
+def replay_command(unit: Path, passes: str | None) -> None:
+    """Run passes on a file of text IR, checking it after every edit, and print the result.
+
+    \b
+    graphpool compile model.onnx --passes default,my-pass --dump-units units
+    graphpool replay units/unit-0.txt --passes my-pass
+    """
+    from graphpool.graphcore.errors import InputError
+    from graphpool.graphcore.passes.pipeline import choose_passes
+    from graphpool.graphcore.passes.replay import replay
+
+    try:
+        text = unit.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"cannot read {unit} as text IR: {error}") from error
+    click.echo(replay(text, choose_passes(passes)), nl=False)
