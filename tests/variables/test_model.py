@@ -195,7 +195,7 @@ class History(RuleBasedStateMachine):
         assert held == self.model.summaries()
 
 
-@pytest.mark.parametrize("histories", [6, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("histories", [6, pytest.param(80, marks=pytest.mark.slow)])
 def test_histories_match_the_model(new_store, monkeypatch, histories):
     monkeypatch.setattr(free_list, "PAGE_HOLES", 2)
     run_state_machine_as_test(

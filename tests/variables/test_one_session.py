@@ -5,7 +5,7 @@ import pytest
 from graphpool.graphcore.errors import InputError, ReservationError
 from graphpool.graphcore.ir.layouts import Format
 from graphpool.proto.variables import Requests, TransStep, plan_records
-from graphpool.scheduler.variables import Session
+from graphpool.scheduler.variables import Session, reserve_private
 from tests.variables.helpers import (
     BASE,
     RDMA_BASE,
@@ -321,3 +321,36 @@ def test_q5_only_constants_of_one_memory_are_twins(manager):
     written, remote = variable("v", digest="x"), constant("r", "x", memory="rdma")
     offsets = reserve(manager, written, constant("c", "x"), written._replace(name="u"), remote)
     assert offsets == [0, 1536, 3072, RDMA_BASE - BASE]
+
+
+def test_v9_a_shrink_by_assign_counts_too(manager):
+    for request in (W, variable("w", 8)):
+        manager.assign(at(), request)
+    assert reserve(manager, W_HALF) == [3584]
+
+
+def test_v11_a_name_with_a_current_desc_has_no_file_twin(manager):
+    first = variable("a", 512, kind="file_constant", location="w.bin")
+    small = variable("b", dtype="int32")
+    assert reserve(manager, first, small, first._replace(name="b")) == [0, 3584, 5120]
+
+
+def test_v13_a_renewed_entry_displaces_the_one_under_its_new_key(manager):
+    assert reserve(manager, variable("w", format=NZ), W) == [0, 1536]
+    tell(manager, Session.renew, "w", W_BLOCKED.desc)
+    assert reserve(manager, W._replace(format=NZ)) == [1536]
+
+
+def test_a_private_compile_follows_the_rules_that_need_records():
+    def offsets(*requests, limit=None, **more):
+        grant = reserve_private(at(None, limit=limit), Requests.of(requests, **more))
+        return [address - BASE for address in grant.addresses]
+
+    stored = variable("a", kind="file_constant", location="w.bin")
+    assert offsets(*ROWS) == [offset for _, offset, _ in WORKED_EXAMPLE]
+    assert offsets(stored, stored._replace(name="b")) == [0, 0]
+    assert offsets(W, W._replace(name="copy"), aliases=[("copy", "w")]) == [0, 0]
+    with pytest.raises(ReservationError, match="copy of 'unknown'"):
+        offsets(W._replace(source="unknown"))
+    with pytest.raises(ReservationError, match=r"(?s)no room for 'b'.*tensors: 'w' \(2080"):
+        offsets(*ROWS[:2], limit=5119)

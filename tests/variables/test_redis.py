@@ -204,6 +204,30 @@ def test_a_failure_that_came_from_a_torn_read_does_not_count(pool):
     assert reserve(torn, W) == [0]
 
 
+def test_races_that_allocate_nothing_are_seen_too(pool):
+    manager, shared = manager_of(pool), constant("c", "x")
+    for session in "abc":
+        reserve(manager, *[shared] * (session == "a"), session=session, space="d")
+
+    def racing(action):
+        """A manager that is overtaken by `action` between its last read and its commit."""
+        store, pending = RedisStore(pool.client, pool.prefix), [action]
+        commit = store._commit
+        store._commit = lambda *arguments: (pending and pending.pop()(), commit(*arguments))[1]
+        return VarManager(store)
+
+    reserve(racing(lambda: reserve(manager, shared, session="b")), shared, session="c")
+    for session in "ab":
+        manager.close(session)
+    assert reserve(manager, B, session="c") == [1536]
+
+    def change(by):
+        by.update(at("c"), lambda session: session.set_changed_by("b", "g"))
+
+    change(racing(lambda: manager.update(at("c"), lambda session: session.set_road("b", []))))
+    assert manager.query("c", lambda found: (found.road("b"), found.changed_by("b"))) == ((), "g")
+
+
 def test_a_close_whose_reply_is_lost_spares_the_next_session_of_that_name(pool, real_pool_url):
     manager, losses = manager_of(pool), [1]
     reserve(manager, W)

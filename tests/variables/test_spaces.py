@@ -229,6 +229,7 @@ def test_v31_use_keeps_a_session_alive_and_reading_does_not(store):
     manager = VarManager(clock := Watched(store))
     reserve(manager, B, space="d", ttl=100)
     reserve(manager, B, session="stays", space="d")
+    reserve(manager, B)
     clock.ahead = 90
     opened = manager.open(at())
     clock.ahead = 180
