@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: help demo test test-slow lint bench lock
+.PHONY: help demo test test-slow fuzz lint bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -21,6 +21,9 @@ test: $(VENV)/dev.installed ## Run the tests; ARGS="-k fold" goes to pytest
 
 test-slow: $(VENV)/dev.installed ## Run the long tests that `make test` leaves out
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal -m slow $(ARGS)
+
+fuzz: $(VENV)/dev.installed ## Compare 20,000 random graphs before and after; ARGS="--seeds 0:500"
+	$(BIN)/python -m tests.fuzz --seeds 0:20000 --jobs $$(getconf _NPROCESSORS_ONLN) $(ARGS)
 
 lint: $(VENV)/dev.installed ## Check style, formatting, types and the direction of imports
 	$(BIN)/ruff check .

@@ -1,0 +1,158 @@
+"""Compiles a case, and holds the result to the policy."""
+
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from unittest import mock
+
+import numpy as np
+import onnx
+
+from graphpool.api.submission import prepare_submission
+from graphpool.graphcore.ir.dtypes import FLOATS
+from graphpool.graphcore.ir.tensors import Tensor, Weight
+from graphpool.graphcore.passes.pipeline import known_passes
+from graphpool.graphcore.passes.rewriter import Rewriter
+from graphpool.proto.compiling import Compiled
+from graphpool.proto.graph_codec import decode_model
+from graphpool.scheduler import cuts, stages
+from tests.fuzz.rounding import EXACT_OPS, REFUSALS, rounded_values, session_for, spreads
+from tests.shapes.oracle import Oracle
+
+_INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+_LAST_PLACES = 2.0**-21
+_SPREAD_MARGIN = 4
+
+
+@dataclass
+class Verdict:
+    fault: str = ""
+    """The kind of check that failed, if one did."""
+    detail: str = ""
+    runs: int = 0
+    """The feeds that the original accepts. No other constrains the compiled model."""
+    exact: bool = False
+    """Whether every output was held to every bit."""
+    rewrites: Counter = field(default_factory=Counter)
+    compiled: onnx.ModelProto | None = None
+
+
+def inexact_passes():
+    """`fold` is judged by what it has folded instead."""
+    passes = known_passes().items()
+    return {name for name, item in passes if not getattr(item, "exact", True)} - {"fold"}
+
+
+def compile_case(case):
+    """The compiled model, and the rewrites of each pass."""
+    skip = sorted({*case.skip, *(inexact_passes() if case.exact_only else ())})
+    submission = prepare_submission(case.model, {"skip": skip, "split": case.split})
+    with mock.patch.object(cuts, "REACH", case.reach or cuts.REACH):
+        layout, units = stages.prepare(submission.job)
+    results = {key: stages.compile_unit(unit) for key, unit in units.items()}
+    compiled = Compiled.decode(stages.link(submission.job, layout, results).result)
+    rewrites = +Counter({name: figures.rewrites for name, figures in compiled.passes.items()})
+    return submission.source.to_proto(decode_model(compiled.graph)), rewrites
+
+
+@contextmanager
+def _noting_float_folds():
+    """Yields a list of the float operations that become constants meanwhile."""
+    folded, replace = [], Rewriter.replace
+
+    def noting(rewriter, old, new):
+        is_arithmetic = old.node.type not in EXACT_OPS and old.fact.dtype in FLOATS
+        if is_arithmetic and isinstance(new, Tensor | Weight):
+            folded.append(old.node.type)
+        replace(rewriter, old, new)
+
+    with mock.patch.object(Rewriter, "replace", noting):
+        yield folded
+
+
+def run_original(case):
+    """Each feed that the original accepts, with its results."""
+    try:
+        onnx.checker.check_model(case.model, full_check=True)
+        session = session_for(case.model)
+    except (*_INVALID, *REFUSALS):
+        return []
+    runs = []
+    for feed in case.feeds:
+        try:
+            runs.append((feed, session.run(None, feed)))
+        except REFUSALS:
+            continue
+    return runs
+
+
+def check(case, runs=None):
+    runs = run_original(case) if runs is None else runs
+    verdict = Verdict(runs=len(runs))
+    if not runs:
+        return verdict
+    try:
+        verdict.fault = "inference"
+        _check_facts(case.model, runs)
+        verdict.fault = "compile"
+        with _noting_float_folds() as folded:
+            verdict.compiled, verdict.rewrites = compile_case(case)
+        verdict.fault = "interface"
+        _check_interface(case.model, verdict.compiled)
+        verdict.fault = "checker"
+        onnx.checker.check_model(verdict.compiled, full_check=True)
+        verdict.fault = "load"
+        session = session_for(verdict.compiled)
+        fused = bool(inexact_passes() & verdict.rewrites.keys())
+        verdict.exact = not fused and not folded
+        for feed, expected in runs:
+            verdict.fault = "run"
+            actual = session.run(None, feed)
+            verdict.fault = "results"
+            with np.errstate(all="ignore"):
+                _check_results(case.model, feed, expected, actual, verdict.exact, fused)
+        verdict.fault = ""
+    except Exception as error:  # noqa: BLE001 - any failure is a finding
+        verdict.detail = f"{type(error).__name__}: {error}"
+    return verdict
+
+
+def _check_facts(model, runs):
+    oracle = Oracle(model)
+    for feed, _ in runs:
+        oracle.check(feed)
+
+
+def _check_interface(original, compiled):
+    assert list(compiled.graph.input) == list(original.graph.input), "the inputs have changed"
+    assert list(compiled.opset_import) == list(original.opset_import), "the opset has changed"
+    for before, after in zip(original.graph.output, compiled.graph.output, strict=True):
+        assert before == after, f"the output {before.name} has changed"
+
+
+def _check_results(model, feed, expected, actual, exact, fused):
+    rounded = set() if exact else rounded_values(model.graph)
+    is_special = not all(np.isfinite(array).all() for array in feed.values())
+    noise = None
+    for index, (output, old, new) in enumerate(
+        zip(model.graph.output, expected, actual, strict=True)
+    ):
+        sizes = {name: array.shape for name, array in feed.items()}
+        where = f"{output.name}, for inputs of {sizes}"
+        assert (old.dtype, old.shape) == (new.dtype, new.shape), (
+            f"{where}: {old.dtype}{old.shape} became {new.dtype}{new.shape}"
+        )
+        wrong = old != new
+        if old.dtype.kind == "f":
+            wrong = (wrong | (np.signbit(old) != np.signbit(new))) & ~(
+                np.isnan(old) & np.isnan(new)
+            )
+        if old.dtype.kind == "f" and output.name in rounded and wrong.any():
+            if fused and is_special:
+                continue  # In another order, a sum of infinities is NaN in other places.
+            distance = np.nan_to_num(abs(old - new), nan=np.inf, posinf=np.inf)
+            wrong &= distance > np.nan_to_num(_LAST_PLACES * abs(old), posinf=0)
+            if wrong.any():
+                noise = noise or spreads(model, feed, expected)
+                wrong &= distance > _SPREAD_MARGIN * noise[index]
+        assert not wrong.any(), f"{where}: {old[wrong][:4]} became {new[wrong][:4]}"

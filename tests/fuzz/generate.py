@@ -1,0 +1,81 @@
+"""From a seed to a model, its feeds, and the way to compile it."""
+
+import random
+from dataclasses import dataclass
+from functools import cache
+
+import onnx
+from onnx import helper
+
+from tests.fuzz import arithmetic, control, layers, layout  # noqa: F401 - they register motifs
+from tests.fuzz.builder import MOTIFS, WORLDS, Builder, static
+from tests.fuzz.rounding import REFUSALS, session_for
+
+_SPECIAL_WORLD = 1
+
+
+@dataclass(frozen=True)
+class Case:
+    model: onnx.ModelProto
+    feeds: list
+    reach: int | None = None
+    """How far apart cuts are, if not as far as in real models."""
+    split: bool = True
+    exact_only: bool = False
+    """Leave out the passes that may round, so that the others are held to every bit."""
+    skip: tuple = ()
+
+
+@cache
+def newest_opset():
+    """The newest that onnxruntime runs."""
+    for opset in range(onnx.defs.onnx_opset_version(), 7, -1):
+        header = f'<ir_version: 10, opset_import: ["": {opset}]>'
+        text = header + "g (float x) => (float y) {y = Identity(x)}"
+        try:
+            session_for(onnx.parser.parse_model(text))
+        except REFUSALS:
+            continue
+        return opset
+    raise AssertionError("onnxruntime runs no opset")
+
+
+def generate(seed):
+    draw = random.Random(seed)
+    newest = newest_opset()
+    opset = draw.choice([draw.randint(7, newest), draw.choice([11, 13, 17, 18, 20, 23, newest])])
+    b = Builder(draw, opset)
+    # A graph drawn from a few motifs has long chains of them, which a uniform draw seldom makes.
+    motifs = draw.choice([MOTIFS, draw.sample(MOTIFS, 3), draw.sample(MOTIFS, 8)])
+    b.grow(draw.randint(2, 7), motifs)
+    root = b.scopes[0]
+    while not root.values or not root.nodes:
+        b.grow(1)
+    made = {name for node in root.nodes for name in node.output}
+    exposure = draw.choice([0, 0, 0.05, 0.2])
+    outputs = [
+        value
+        for value in root.values
+        if b.chance((exposure if value.read else 0.95) if value.name in made else 0.01)
+    ] or root.values[-1:]
+    declared = [
+        value.declared([static(dim) if b.chance(0.5) else None for dim in value.shape])
+        for value in outputs
+    ]
+    inputs = [declaration for _, declaration, _ in b.inputs]
+    graph = helper.make_graph(root.nodes, "fuzz", inputs, declared, root.initializers)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    feeds = [_feed(b, world) for world in range(WORLDS)]
+    reach = draw.choice([None, 1, 2, 4])
+    return Case(model, feeds, reach, split=b.chance(0.85), exact_only=b.chance(0.2))
+
+
+def _feed(b, world):
+    feed = {}
+    for value, _, arrays in b.inputs:
+        if arrays is None:
+            shape = [dim[world] for dim in value.shape]
+            feed[value.name] = b.data(value.dtype, shape, special=world == _SPECIAL_WORLD)
+        elif arrays[world] is not None:
+            feed[value.name] = arrays[world]
+    return feed
