@@ -8,7 +8,9 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     was_enabled = gc.isenabled()
-    gc.disable()
+    # If another thread has paused it and resumes just now, disabling here would never be undone.
+    if was_enabled:
+        gc.disable()
     try:
         yield
     finally:
