@@ -50,8 +50,7 @@ def _is_mergeable(node: Node) -> bool:
     if not desc.traits.pure or desc.traits.quantization or node.subgraphs or node.has_control_edges:
         return False
     if desc.domain == GE:
-        # An assignment may come between two reads of a variable.
-        return not any(other.desc.traits.stateful for other in node.in_data_nodes())
+        return desc.traits.constant
     # If both are outputs of the model, one of them will need an Identity.
     return desc.version >= _IDENTITY_TAKES_ANY_TYPE or not (
         "Sequence" in desc.type or desc.type.startswith("Optional") or desc.type == "ZipMap"

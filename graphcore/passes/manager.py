@@ -15,6 +15,7 @@ from graphpool.graphcore.ir.node import NO_ORIGIN, Node
 from graphpool.graphcore.op_facts import UNKNOWN_OP
 from graphpool.graphcore.passes.audit import Audit
 from graphpool.graphcore.passes.base import ANY_OP, Pass, Rule
+from graphpool.graphcore.passes.ge.selection import GE_PASSES, ge_passes_for
 from graphpool.graphcore.passes.rewriter import Rewriter
 from graphpool.graphcore.shapes.inference import annotate
 from graphpool.graphcore.weight_facts import WeightFacts
@@ -63,6 +64,14 @@ def _is_built_in(item: Pass) -> bool:
     return type(item).__module__.startswith(f"{__package__}.")
 
 
+def _applicable(passes: Sequence[Pass], rewriter: Rewriter) -> list[Pass]:
+    """A GE graph has built-in passes of its own, two of them under the names of the usual ones."""
+    for_ge = ge_passes_for(rewriter, {item.name for item in passes if _is_built_in(item)})
+    if for_ge is None:
+        return [item for item in passes if not isinstance(item, GE_PASSES)]
+    return [*for_ge, *(item for item in passes if not _is_built_in(item))]
+
+
 class _RuleSet:
     """The rules of some passes, by the op that they are offered."""
 
@@ -82,7 +91,7 @@ class _RuleSet:
 class _Run:
     def __init__(self, rewriter: Rewriter, passes: Sequence[Pass], check: bool) -> None:
         self._rewriter = rewriter
-        self._passes = passes
+        self._passes = _applicable(passes, rewriter)
         # Our own passes are checked in the tests, and everyone else's whenever they run.
         self._audited = {item.name for item in passes if check or not _is_built_in(item)}
         self._audit = Audit(rewriter.root) if self._audited else None

@@ -8,6 +8,9 @@ from graphpool.graphcore.errors import InputError, unknown_name
 from graphpool.graphcore.passes.base import Pass
 from graphpool.graphcore.passes.common_subexpressions import CommonSubexpressions
 from graphpool.graphcore.passes.dead_code import DeadCode
+from graphpool.graphcore.passes.ge.cancel_trans import CancelTrans
+from graphpool.graphcore.passes.ge.duplicates import MergeConstants
+from graphpool.graphcore.passes.ge.variable_formats import VariableFormats
 from graphpool.graphcore.passes.onnx.algebra import Algebra
 from graphpool.graphcore.passes.onnx.branches import Branches
 from graphpool.graphcore.passes.onnx.casts import Casts
@@ -37,6 +40,9 @@ DEFAULT_PASSES: tuple[type[Pass], ...] = (
     CommonSubexpressions,
     Branches,
     Loops,
+    MergeConstants,
+    CancelTrans,
+    VariableFormats,
 )
 
 _STEP = re.compile(r"\s*([\w.-]+)\s*(?:\(([^()]*)\))?\s*(?:,|$)")
