@@ -58,21 +58,28 @@ class FreeList:
             self._edit(page)
 
     def index(self) -> FreeIndex:
-        """Writes the edited pages back, joining neighbouring holes and splitting full pages."""
+        """Writes the edited pages back."""
         starts, longest = list(self._starts), self._longest
-        holes = self._released
+        pages: list[Page] = []
         for page in sorted(self._edited, reverse=True):
-            holes += [hole for hole in zip(*self._edited[page], strict=True) if hole[1]]
+            offsets, lengths = self._edited[page]
+            if longest[page]:
+                pages.append((tuple(compress(offsets, lengths)), tuple(filter(None, lengths))))
             self._pages[self._memory, starts[page]] = None
             del starts[page], longest[page]
-        holes = _joined(sorted(holes))
-        if holes and sum(holes[-1]) == self.cursor:
-            self.cursor = holes.pop()[0]
-        for offsets, lengths in _paged(holes, tuple(starts)):
-            self._pages[self._memory, offsets[0]] = offsets, lengths
-            page = bisect_left(starts, offsets[0])
-            starts.insert(page, offsets[0])
-            longest.insert(page, max(lengths))
+        # Only a release makes holes meet or a page overflow.
+        if self._released:
+            holes = [hole for page in pages for hole in zip(*page, strict=True)]
+            holes = _joined(sorted(holes + self._released))
+            if sum(holes[-1]) == self.cursor:
+                self.cursor = holes.pop()[0]
+            pages = list(_paged(holes, starts))
+        for written in pages:
+            start = written[0][0]
+            self._pages[self._memory, start] = written
+            page = bisect_left(starts, start)
+            starts.insert(page, start)
+            longest.insert(page, max(written[1]))
         return FreeIndex(self.cursor, self.held, tuple(starts), tuple(longest))
 
     def _take_from(self, page: int, step: int) -> int:
