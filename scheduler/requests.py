@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from graphpool.graphcore.errors import GraphError
 from graphpool.graphcore.ir.descs import TensorDesc
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.graph import Graph
@@ -12,10 +13,9 @@ from graphpool.graphcore.memory.assignment import Assignment
 from graphpool.graphcore.memory.output_sizes import FILE_CONSTANT, value_length
 from graphpool.graphcore.memory.sizes import padded_size, tensor_size
 from graphpool.graphcore.memory.static import StaticTensor, manager_name, text_attribute
+from graphpool.graphcore.passes.ge.variable_formats import TRANS_ROAD
 from graphpool.proto.compiling import Job
 from graphpool.proto.variables import BroadcastRecord, Kind, Request, Requests, TransStep, VarDesc
-
-_TRANS_ROAD = "_trans_road"
 
 
 def initializer_requests(root: Graph, job: Job) -> Requests:
@@ -46,13 +46,13 @@ def take_roads(root: Graph) -> dict[str, tuple[TransStep, ...]]:
     """Take off each variable the trans road that a pass left there. It belongs to the session."""
     roads: dict[str, tuple[TransStep, ...]] = {}
     for node in root.all_nodes():
-        if node.desc.traits.variable and _TRANS_ROAD in node.attrs:
+        if node.desc.traits.variable and TRANS_ROAD in node.attrs:
             steps = [
                 TransStep(op_type, _sized(source), _sized(target))
-                for op_type, source, target in node.attrs[_TRANS_ROAD]
+                for op_type, source, target in node.attrs[TRANS_ROAD]
             ]
             roads.setdefault(manager_name(node), tuple(steps))
-            node.desc = replace(node.desc, attrs=node.attrs.without(_TRANS_ROAD))
+            node.desc = replace(node.desc, attrs=node.attrs.without(TRANS_ROAD))
     return roads
 
 
@@ -76,6 +76,8 @@ def _static_requests(assignment: Assignment, job: Job) -> Iterator[Request]:
         value = node.attrs.get("value")
         if kind == "file_constant":
             location, offset = text_attribute(node, "location"), node.attrs.get("offset", 0)
+            if type(offset) is not int:
+                raise GraphError(f"{node}: its `offset` must be an integer, not {offset!r}")
         elif kind == "constant" and value_length(node.desc, job.weight_sizes):
             assert isinstance(value, Tensor | Weight)
             digest = job.weights.digest(value).hex()
@@ -105,7 +107,11 @@ def _kind(static: StaticTensor) -> Kind:
 
 
 def _sized(desc: TensorDesc) -> VarDesc:
-    return _var_desc(desc, tensor_size(desc))
+    """Only the end of a road is stored, so a form on the way may do without a size."""
+    try:
+        return _var_desc(desc, tensor_size(desc))
+    except GraphError:
+        return _var_desc(desc, 0)
 
 
 def _var_desc(desc: TensorDesc, size: int) -> VarDesc:

@@ -18,7 +18,7 @@ from graphpool.graphcore.ir.flat import NO_MARKS, NONE, FlatGraph, FlatModel, Ma
 from graphpool.graphcore.ir.standard import constant_op, data_op, is_plain_constant, net_output_op
 from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
 from graphpool.graphcore.shapes.dims import symbol
-from graphpool.graphcore.shapes.facts import Fact, substitute_in, symbols_in
+from graphpool.graphcore.shapes.facts import UNKNOWN, Fact, substitute_in, symbols_in
 from graphpool.proto.compiling import Placement
 from graphpool.scheduler.cuts import find_cuts
 from graphpool.scheduler.sweep import sweep
@@ -32,16 +32,6 @@ _Entry: TypeAlias = tuple[OpDesc, tuple[int, ...]] | Tensor | Weight | str
 class Split(NamedTuple):
     units: list[FlatModel]
     graphs: list[list[Placement | int]]
-
-
-class Regions(NamedTuple):
-    """Where a caller wants one graph cut."""
-
-    nodes: list[list[int]]
-    pinned: set[int]
-    """The nodes that a unit may see, and not rewrite."""
-    facts: list[Fact]
-    """By value: what a unit that reads it is told."""
 
 
 @dataclass
@@ -61,18 +51,18 @@ class _Region:
 def split(model: FlatModel) -> Split:
     catalogue = _Catalogue()
     graphs = [
-        _GraphSplitter(graph, facts, nodes_held_in_place(graph)).steps(catalogue)
+        _GraphSplitter(graph, facts).steps(catalogue)
         for graph, facts in zip(model.graphs, sweep(model), strict=True)
     ]
     return Split(catalogue.units, graphs)
 
 
-def split_into(model: FlatModel, regions: list[Regions]) -> Split:
-    """Make units of these regions of each graph. Constants stay behind, like any other node."""
+def split_into(model: FlatModel, regions: list[list[list[int]]]) -> Split:
+    """Make units of these regions of each graph. They get no constants, and no facts."""
     catalogue = _Catalogue()
     graphs = [
-        _GraphSplitter(graph, facts, pinned).places(catalogue, nodes)
-        for graph, (nodes, pinned, facts) in zip(model.graphs, regions, strict=True)
+        _GraphSplitter(graph, [UNKNOWN] * len(graph.value_names)).places(catalogue, nodes)
+        for graph, nodes in zip(model.graphs, regions, strict=True)
     ]
     return Split(catalogue.units, graphs)
 
@@ -84,12 +74,12 @@ def nodes_held_in_place(graph: FlatGraph) -> set[int]:
 
 
 class _GraphSplitter:
-    def __init__(self, graph: FlatGraph, facts: list[Fact], held: set[int]) -> None:
+    def __init__(self, graph: FlatGraph, facts: list[Fact]) -> None:
         self._graph = graph
         self._facts = facts
         self._first_values = graph.first_values()
         self._producers = graph.producers()
-        self._held = held
+        self._held = nodes_held_in_place(graph)
         self._constants: dict[int, Constant] = {}
         # Each value, or for a constant the first one that holds the same. -1 finds itself.
         self._canonical = [*range(len(graph.value_names)), NONE]

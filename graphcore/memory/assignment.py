@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from graphpool.graphcore.errors import GraphError
 from graphpool.graphcore.ir.anchors import InAnchor, OutAnchor
 from graphpool.graphcore.ir.descs import Port
 from graphpool.graphcore.ir.graph import Graph
-from graphpool.graphcore.memory.arena import aligned, plan_arena
+from graphpool.graphcore.memory.arena import ALIGNMENT, aligned, plan_arena
 from graphpool.graphcore.memory.mark_same_address import fixed_outputs
 from graphpool.graphcore.memory.output_sizes import output_sizes, value_length
 from graphpool.graphcore.memory.plan import (
@@ -25,6 +25,8 @@ from graphpool.graphcore.memory.references import BroadcastInput, References
 from graphpool.graphcore.memory.schedule import Schedule
 from graphpool.graphcore.memory.sharing import Sharing, is_in_weight_blob
 from graphpool.graphcore.memory.static import StaticTensor, static_tensors
+
+_WEIGHT_OFFSET = "data_offset"
 
 
 class Broadcast(NamedTuple):
@@ -68,7 +70,7 @@ class _Assigner:
         self._requests: dict[OutAnchor, int] = {}
         self._offsets: dict[OutAnchor, int] = {}
         self._weights: dict[OutAnchor, Slot] = {}
-        self._weight_size = 0
+        self._weight_size = ALIGNMENT  # As in GE's files, where a position of 0 means none.
         in_arena = {}
         unused = {value for static in self._statics for value in static.node.outputs[1:]}
         for value in self._values:
@@ -165,8 +167,8 @@ class _Assigner:
                 read = [buffers.get(anchor, anchor.peer) for anchor in node.inputs if anchor.peer]
                 node.desc = replace(
                     node.desc,
-                    inputs=self._sized(node.desc.inputs, node.operands()),
-                    outputs=self._sized(node.desc.outputs, node.outputs),
+                    inputs=tuple(map(self._input, node.desc.inputs, node.operands())),
+                    outputs=tuple(map(placed, node.desc.outputs, map(self._size, node.outputs))),
                     input_offsets=tuple(map(self._offset, read)),
                     output_offsets=tuple(map(self._offset, node.outputs)),
                     workspace_offsets=self._arena.workspaces.get(node, ()),
@@ -177,10 +179,8 @@ class _Assigner:
                             request = self._requests[value]
                             yield Relocation(graph_number, number, is_input, position, request)
 
-    def _sized(
-        self, ports: tuple[Port, ...], values: Sequence[OutAnchor | None]
-    ) -> tuple[Port, ...]:
-        return tuple(map(with_size, ports, map(self._size, values)))
+    def _input(self, port: Port, value: OutAnchor | None) -> Port:
+        return placed(port, self._size(value), self._offset(value) if value in self._weights else 0)
 
     def _size(self, value: OutAnchor | None) -> int:
         return 0 if value is None else self._sizes.get(value, 0)
@@ -189,8 +189,13 @@ class _Assigner:
         return NO_OFFSET if value is None else self._offsets.get(value, NO_OFFSET)
 
 
-def with_size(port: Port, size: int) -> Port:
-    return port if port.desc.size == size else port._replace(desc=replace(port.desc, size=size))
+@lru_cache(maxsize=4096)
+def placed(port: Port, size: int = 0, weight_offset: int = 0) -> Port:
+    """The port with this size and this position in the weight blob, and no earlier ones."""
+    extra = port.desc.extra.without(_WEIGHT_OFFSET)
+    if weight_offset:
+        extra |= {_WEIGHT_OFFSET: weight_offset}
+    return port._replace(desc=replace(port.desc, size=size, extra=extra))
 
 
 def _in_collective_order(schedule: Schedule, visited: list[BroadcastInput]) -> list[BroadcastInput]:

@@ -6,7 +6,7 @@ from functools import cache
 from graphpool.graphcore.ir.descs import OpDesc
 from graphpool.graphcore.ir.flat import FlatModel
 from graphpool.graphcore.ir.flatten import unflatten
-from graphpool.graphcore.memory.assignment import with_size
+from graphpool.graphcore.memory.assignment import placed
 
 
 class BareModel:
@@ -45,8 +45,8 @@ class BareModel:
 def _bare(desc: OpDesc) -> OpDesc:
     return replace(
         desc,
-        inputs=tuple([with_size(port, 0) for port in desc.inputs]),
-        outputs=tuple([with_size(port, 0) for port in desc.outputs]),
+        inputs=tuple(map(placed, desc.inputs)),
+        outputs=tuple(map(placed, desc.outputs)),
         input_offsets=(),
         output_offsets=(),
         workspace_offsets=(),

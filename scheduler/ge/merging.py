@@ -9,7 +9,6 @@ from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.flat import NONE, FlatGraph
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
-from graphpool.graphcore.passes.queries import is_removable, is_unused
 from graphpool.proto.compiling import Placement
 
 
@@ -61,10 +60,5 @@ class _Merger:
             while new in self._replacements:
                 new = self._replacements[new]
             old.replace_uses(new)
-        while self._dropped:
-            node = self._dropped.pop()
-            if not node.erased:
-                producers = node.in_data_nodes()
-                self._graph.remove(node)
-                # As a pass would have, had it seen them.
-                self._dropped += [n for n in producers if is_unused(n) and is_removable(n)]
+        for node in self._dropped:
+            self._graph.remove(node)
