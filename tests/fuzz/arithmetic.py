@@ -117,7 +117,10 @@ def logic(b):
     if b.opset < 9 or b.chance(0.4):
         return x if b.chance(0.7) else cast(b, x, b.choice(*NUMBERS))
     first = b.like(b.choice("float32", "int64"), b.choice(x.shape, x.shape[1:], ()))
-    second = b.choice(first, partner(b, first), tempting(b, first, (0, 1)))
+    other = partner(b, first)
+    if first.dtype in FLOATS:  # onnxruntime's Where loses the sign of a zero that it selects.
+        first, other = b.op("Abs", first), b.op("Abs", other)
+    second = b.choice(first, other, tempting(b, first, (0, 1)))
     shape = broadcast(x.shape, first.shape, second.shape)
     return b.op("Where", x, first, second, dtype=first.dtype, shape=shape)
 

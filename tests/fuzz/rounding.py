@@ -79,6 +79,8 @@ def spreads(model, feed, expected):
 
 def _with_noise(model):
     model = onnx.shape_inference.infer_shapes(model)
+    # onnxruntime has no later RandomUniformLike, and since then these ops have only gained types.
+    model.opset_import[0].version = min(model.opset_import[0].version, 21)
     graphs = graphs_in(model.graph)
     floats = {t.name for graph in graphs for t in graph.initializer if t.data_type in _FLOAT_TYPES}
     for graph in graphs:

@@ -22,9 +22,7 @@ def explain(case):
         f"reach={case.reach} split={case.split} rewrites={dict(verdict.rewrites)}",
         f"cured by --skip: {', '.join(cures) or 'no single pass'}",
     ]
-    for model in filter(None, (case.model, verdict.compiled)):
-        lines.append(_text(model))
-    return "\n".join(lines)
+    return "\n".join([*lines, *map(_text, filter(None, (case.model, verdict.compiled)))])
 
 
 def _text(model):
