@@ -3,6 +3,7 @@
 An op that is not in the table is carried through untouched, and treated as having effects.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,6 +82,18 @@ def declare(domain: str, op_types: str, **traits: Any) -> None:
     for op_type in op_types.split():
         kind = f"{domain}.{op_type}"
         _TABLE[kind] = replace(_TABLE.get(kind, UNKNOWN_OP), **traits)
+
+
+STATED_FACTS = {
+    fact: f"is_{fact}"
+    for fact in ("pure", "random", "elementwise", "commutative", "view", "assign", "broadcast")
+}
+"""What users may say of their own ops, and its key in the desc's `extra`, where it travels."""
+
+
+def stated_traits(extra: Container[str]) -> OpTraits:
+    stated: dict[str, Any] = {fact: True for fact, key in STATED_FACTS.items() if key in extra}
+    return OpTraits(**stated) if stated else UNKNOWN_OP
 
 
 def traits_of(kind: str, version: int, input_count: int) -> OpTraits:

@@ -14,7 +14,7 @@ from graphpool.graphcore.interning import Interned
 from graphpool.graphcore.ir.attrs import NO_ATTRS, Attrs
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.layouts import Format
-from graphpool.graphcore.op_facts import GE, OpTraits, traits_of
+from graphpool.graphcore.op_facts import GE, UNKNOWN_OP, OpTraits, stated_traits, traits_of
 
 UNKNOWN_DIM = -1
 UNKNOWN_RANK = (-2,)
@@ -102,7 +102,9 @@ class OpDesc(metaclass=Interned):
     def __post_init__(self) -> None:
         kind = f"{self.domain}.{self.type}"
         object.__setattr__(self, "kind", kind)
-        object.__setattr__(self, "traits", traits_of(kind, self.version, len(self.inputs)))
+        traits = traits_of(kind, self.version, len(self.inputs))
+        traits = stated_traits(self.extra) if traits is UNKNOWN_OP else traits
+        object.__setattr__(self, "traits", traits)
 
     def __repr__(self) -> str:
         return f"<OpDesc {self.kind} {dict(self.attrs)}>"

@@ -3,19 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.ge.reader import pin_nodes
-from graphpool.graphcore.formats.ge.schema import ModelDef
+from graphpool.graphcore.formats.ge.schema import GraphDef, ModelDef
 from graphpool.graphcore.formats.ge.source import GeSource
 from graphpool.graphcore.formats.ge.tensor_fields import require_ge_dtype
+from graphpool.graphcore.formats.ge.value_reader import ValueReader
+from graphpool.graphcore.formats.ge.value_writer import ValueWriter
 from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.attrs import Attrs, Withheld
-from graphpool.graphcore.ir.descs import OpDesc, Port, TensorDesc
+from graphpool.graphcore.ir.descs import OpDesc, Port
 from graphpool.graphcore.ir.flatten import flatten
 from graphpool.graphcore.ir.graph import Graph
-from graphpool.graphcore.ir.tensors import Tensor, Weight
+from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
 from graphpool.graphcore.ir.verify import verify
 from graphpool.graphcore.op_facts import GE
 
@@ -28,7 +29,7 @@ def read_graph(root: Graph, *, keep: Iterable[str] = ()) -> GeSource:
     stripper = _Stripper(source.weights)
     first = 0
     for graph in source.model.graphs:
-        graph.attrs = stripper.value(graph.attrs)
+        graph.attrs = stripper.attrs(graph.attrs)
         graph.origins = list(range(first, first + len(graph.descs)))
         first += len(graph.descs)
         for node, desc in enumerate(graph.descs):
@@ -36,38 +37,46 @@ def read_graph(root: Graph, *, keep: Iterable[str] = ()) -> GeSource:
                 graph.descs[node] = stripper.op(desc)
             except InputError as error:
                 raise InputError(f"{graph.describe(node)}: {error}") from error
+    source.withheld = list(stripper.reader.withheld)
     pin_nodes(source.model, keep)
     return source
 
 
 class _Stripper:
-    """Makes weights of the large tensors, in whichever attribute they are."""
+    """Sets aside what the reader would, had the graph come in a file."""
 
     def __init__(self, weights: WeightStore) -> None:
         self._weights = weights
+        self._writer = ValueWriter(weights, ())
+        self.reader = ValueReader(weights)
         self.op = cache(self._op)
+        self.attrs = cache(self._attrs)
 
     def _op(self, desc: OpDesc) -> OpDesc:
         if desc.domain != GE:
             raise InputError(f"a built graph holds GE's ops only, and this is {desc.kind}")
-        inputs, outputs = self._ports(desc.inputs), self._ports(desc.outputs)
-        return replace(desc, attrs=self.value(desc.attrs), inputs=inputs, outputs=outputs)
+        inputs, outputs = tuple(map(self._port, desc.inputs)), tuple(map(self._port, desc.outputs))
+        return replace(desc, attrs=self.attrs(desc.attrs), inputs=inputs, outputs=outputs)
 
-    def _ports(self, ports: tuple[Port, ...]) -> tuple[Port, ...]:
-        return tuple(port._replace(desc=self.value(port.desc)) for port in ports)
+    def _port(self, port: Port) -> Port:
+        require_ge_dtype(port.desc.dtype)
+        if not port.desc.attrs:
+            return port
+        return port._replace(desc=replace(port.desc, attrs=self.attrs(port.desc.attrs)))
 
-    def value(self, value: Any) -> Any:
-        match value:
-            case Tensor():
-                require_ge_dtype(value.dtype)
-                return self._weights.by_size(value.dtype, value.shape, value.data)
-            case TensorDesc():
-                require_ge_dtype(value.dtype)
-                return replace(value, attrs=self.value(value.attrs)) if value.attrs else value
-            case Attrs():
-                return Attrs({name: self.value(item) for name, item in value.items()})
-            case tuple():
-                return tuple(map(self.value, value))
-            case Weight() | Withheld():
-                raise InputError("it refers to bytes in a model file: compile that file instead")
-        return value
+    def _attrs(self, attrs: Attrs) -> Attrs:
+        tensors = {}
+        for name, value in attrs.items():
+            items = value if type(value) is tuple else (value,)
+            if any(isinstance(item, Weight | Withheld) for item in items):
+                raise InputError(f"{name!r} refers to a model file: compile that file instead")
+            if items and all(isinstance(item, Tensor) for item in items):
+                constants = tuple(map(self._constant, items))
+                tensors[name] = constants if items is value else constants[0]
+        entries = GraphDef().attr
+        self._writer.attributes(entries, attrs.without(*tensors))
+        return self.reader.graph_attributes(entries) | tensors
+
+    def _constant(self, tensor: Tensor) -> Constant:
+        require_ge_dtype(tensor.dtype)
+        return self._weights.by_size(tensor.dtype, tensor.shape, tensor.data)

@@ -24,6 +24,7 @@ from graphpool.graphcore.ir.descs import OpDesc, TensorDesc
 from graphpool.graphcore.ir.flat import NO_MARKS, NONE, FlatGraph, FlatModel
 from graphpool.graphcore.ir.standard import constant_in
 from graphpool.graphcore.ir.tensors import Constant, Weight
+from graphpool.graphcore.memory.plan import BASE
 
 if TYPE_CHECKING:
     from graphpool.graphcore.formats.ge.source import GeSource
@@ -31,8 +32,7 @@ if TYPE_CHECKING:
 MAX_MESSAGE_BYTES = 2**31 - 1
 WEIGHTS_FOLDER = "air_weight"
 
-_BASE = "task_gen_variable_addr"
-_FROM_ROOT = ("label_num", "memory_size", _BASE)
+_FROM_ROOT = ("label_num", "memory_size", BASE)
 """A compile leaves these on the root graph, and GE looks for them on the model."""
 
 _log = logging.getLogger(__name__)
@@ -123,7 +123,7 @@ class _ModelWriter:
         layout = TensorDesc(format=desc.outputs[0].desc.format) if desc.outputs else None
         own = tensor_desc(value, descs.get("value", layout))
         length = self._source.weights.nbytes(value)
-        if desc.type == "Const" and desc.output_offsets and _BASE in self._model.root.attrs:
+        if desc.type == "Const" and desc.output_offsets and BASE in self._model.root.attrs:
             place = {"data_offset": desc.output_offsets[0], "weight_size": length}
             own = replace(own, extra=own.extra | place)
         attrs = desc.attrs

@@ -1,0 +1,106 @@
+"""Plain Python values, as the descs, tensors and attributes of the IR."""
+
+import math
+from collections.abc import Iterable, Mapping
+from operator import index
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphpool.graphcore.errors import GraphError, unknown_name
+from graphpool.graphcore.formats.ge.dtypes import RUNTIME_NUMBER
+from graphpool.graphcore.ir.attrs import NO_ATTRS, Attrs, EmptyList
+from graphpool.graphcore.ir.descs import TensorDesc
+from graphpool.graphcore.ir.dtypes import NUMPY_DTYPES, DType
+from graphpool.graphcore.ir.layouts import Format
+from graphpool.graphcore.ir.tensors import Tensor
+
+DTypeLike: TypeAlias = str | np.dtype[Any] | type[np.generic]
+
+_PYTHON_DTYPES = {"i": DType.INT32, "f": DType.FLOAT32, "c": DType.COMPLEX64}
+_AS_THEY_ARE = (bool, int, float, str, bytes, np.generic, TensorDesc, EmptyList)
+_DTYPE_NUMBERS = ("dst_type", "dtype")
+
+
+def tensor(
+    shape: Iterable[int] = (),
+    dtype: DTypeLike = DType.FLOAT32,
+    format: int | str = Format.ND,
+    *,
+    origin_shape: Iterable[int] | None = None,
+    origin_format: int | str | None = None,
+    attrs: Mapping[str, Any] = NO_ATTRS,
+) -> TensorDesc:
+    """A tensor desc. A dim of -1 is unknown, and the shape `[-2]` has an unknown rank."""
+    return TensorDesc(
+        tuple(map(index, shape)),
+        as_dtype(dtype),
+        as_format(format),
+        None if origin_shape is None else tuple(map(index, origin_shape)),
+        origin_format=as_format(format if origin_format is None else origin_format),
+        attrs=as_attribute(attrs),
+    )
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    if name not in RUNTIME_NUMBER:
+        raise unknown_name("GE dtype", name, map(str, RUNTIME_NUMBER))
+    return DType(name)
+
+
+def as_format(format: int | str) -> int:
+    if isinstance(format, str) and format not in Format.__members__:
+        raise unknown_name("format", format, Format.__members__)
+    return int(Format[format] if isinstance(format, str) else format)
+
+
+def as_tensor(value: Any, like: DType | None = None) -> Tensor:
+    """An array keeps its dtype. Python's numbers take `like` if it can hold them, or 32 bits."""
+    if isinstance(value, Tensor):
+        needed = value.dtype.bytes_for(math.prod(value.shape))
+        if value.dtype is not DType.STRING and value.nbytes != needed:
+            raise GraphError(f"{value.nbytes} bytes are not a {value.dtype}{list(value.shape)}")
+        return value
+    try:
+        array = np.asarray(value)
+        if array.dtype.name not in RUNTIME_NUMBER:
+            raise ValueError(f"it is of type {type(value).__name__}, with {array.dtype} items")
+        dtype = DType(array.dtype.name)
+        if not hasattr(value, "dtype"):
+            dtype = _PYTHON_DTYPES.get(array.dtype.kind, dtype)
+            if like in NUMPY_DTYPES and np.can_cast(dtype.value, str(like), "same_kind"):
+                dtype = like or dtype
+        return Tensor.of(value, dtype)
+    except (ValueError, OverflowError) as error:
+        raise GraphError(f"cannot make a constant of this value: {error}") from error
+
+
+def as_attribute(value: Any) -> Any:
+    """The value as a file would give it back: floats have 32 bits, and arrays are tensors."""
+    if isinstance(value, float | np.floating):
+        return float(np.float32(value))
+    if isinstance(value, _AS_THEY_ARE):
+        return value
+    if isinstance(value, Mapping):
+        return Attrs({name: as_attribute(item) for name, item in value.items()})
+    if isinstance(value, list | tuple | range):
+        return tuple(map(as_attribute, value))
+    return as_tensor(value)
+
+
+def as_declared(name: str, value: Any, kind: type) -> Any:
+    """The value of an attribute that was declared to be of this kind."""
+    if kind is Tensor:
+        return as_tensor(value)
+    if kind is DType:
+        return as_dtype(value)
+    if kind is int and name in _DTYPE_NUMBERS and not isinstance(value, int):
+        return RUNTIME_NUMBER[as_dtype(value)]
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    value = as_attribute(float(value) if kind is float and type(value) is int else value)
+    expected = (tuple, EmptyList) if kind in (list, tuple, EmptyList) else kind
+    if not isinstance(value, expected) or (kind is int and isinstance(value, bool)):
+        raise GraphError(f"it is declared as {kind.__name__}, and {value!r} is not one")
+    return value
