@@ -3,8 +3,9 @@
 import re
 import secrets
 import time
+from collections.abc import Callable, Sequence
 from itertools import chain, islice, repeat
-from typing import Any, Self, cast
+from typing import Any, Self, TypeVar, cast
 
 from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.errors import InputError, PoolError, rebuild_error
@@ -29,6 +30,12 @@ _OUTAGE_SECONDS = 30.0
 """How long `wait` holds on for a Redis that has gone away."""
 _NAMES_PER_CALL = 500
 _LONGEST_TIMEOUT = 365 * 24 * 3600
+
+T = TypeVar("T")
+
+
+class ResultGoneError(PoolError):
+    """A result that was fetched before has left the cache. `restore` has it made again."""
 
 
 class PoolClient:
@@ -85,6 +92,34 @@ class PoolClient:
         Raises `PoolError` after `timeout` seconds, or once no suitable worker has been live for
         `worker_wait` seconds. The submission then goes on, unless it is cancelled.
         """
+        return self._await(id_, self._fetch, timeout, worker_wait, on_progress)
+
+    def follow(
+        self,
+        id_: str,
+        /,
+        *,
+        timeout: float | None = None,
+        worker_wait: float | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> JobStatus:
+        """As `wait`, but fetches nothing and returns the final status, whatever it is."""
+        return self._await(id_, lambda last: last.status, timeout, worker_wait, on_progress)
+
+    def restore(self, id_: str, job: bytes, /) -> str:
+        """Queues a finished submission's `job` again. Returns an id to wait on, with its grant."""
+        copy = secrets.token_hex(8)
+        self._ledger.call("restore", copy, id_, blobs.wrap(job))
+        return copy
+
+    def _await(
+        self,
+        id_: str,
+        finish: Callable[[Snapshot], T | None],
+        timeout: float | None,
+        worker_wait: float | None,
+        on_progress: OnProgress | None,
+    ) -> T:
         never = float("inf")
         answered = staffed = time.monotonic()
         deadline = answered + (never if timeout is None else timeout)
@@ -95,7 +130,7 @@ class PoolClient:
                 snapshot = self._snapshot(id_)
                 now = answered = time.monotonic()
                 if snapshot.status.is_finished:
-                    if outcome := self._fetch(snapshot):
+                    if outcome := finish(snapshot):
                         return outcome
                     continue
                 progress = snapshot.status.progress
@@ -125,6 +160,14 @@ class PoolClient:
         """What was passed to `submit`."""
         self._snapshot(id_)
         return self._field(id_, "note")
+
+    def notes(self, ids: Sequence[str]) -> list[bytes]:
+        """The same for many, in one round trip. An unknown id has an empty note."""
+        pipeline = self._connection.client.pipeline(transaction=False)
+        for id_ in ids:
+            pipeline.hget(f"{self._ledger.prefix}submission:{id_}", "note")
+        with self._connection.errors():
+            return [note or b"" for note in pipeline.execute()]
 
     def cancel(self, id_: str, /) -> JobStatus:
         """Ends this submission only, unless it has finished. Returns its status afterwards."""
@@ -181,6 +224,10 @@ class PoolClient:
                 self._ledger.call("evict", *names)
         self._ledger.call("clear_quarantine")
 
+    @property
+    def ledger(self) -> Ledger:
+        return self._ledger
+
     def variables(self) -> VarManager:
         return self._variables
 
@@ -226,7 +273,7 @@ class PoolClient:
         if result is None or grant is None:
             if self._ledger.call("refetch", status.id):
                 return None
-            raise PoolError(
+            raise ResultGoneError(
                 f"the result of job {status.id} was fetched before and has since left the cache: "
                 "submit it again"
             )

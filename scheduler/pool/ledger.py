@@ -14,7 +14,7 @@ from graphpool.scheduler.pool.states import MOVES
 FORMAT = 1
 """Part of every key, so releases with different layouts can share a Redis without meeting."""
 
-_SOURCES = ("base", "cache", "tasks", "jobs", "submissions", "workers", "main")
+_SOURCES = ("base", "cache", "tasks", "jobs", "submissions", "workers", "observing", "main")
 RETRY_SECONDS = 0.25
 
 T = TypeVar("T")
@@ -54,6 +54,7 @@ def fields_of(reply: list[bytes]) -> dict[str, str]:
 @cache
 def _source() -> str:
     tables = {"MOVES": MOVES, "POLICY": asdict(policy.POLICY), "BANDS": policy.PRIORITY_BANDS}
+    tables["BUCKETS"] = dict(enumerate(policy.BUCKET_MILLISECONDS, 1))
     folder = files("graphpool.scheduler.pool") / "lua"
     return "\n".join(
         [f"local {name} = {_literal(table)}" for name, table in tables.items()]

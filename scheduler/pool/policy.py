@@ -7,6 +7,9 @@ from graphpool.scheduler.home import Priority
 PRIORITY_BANDS: dict[Priority, int] = {"high": 0, "normal": 3, "low": 6}
 """Celery's Redis transport has the bands 0, 3, 6 and 9, and serves the lowest first."""
 
+BUCKET_MILLISECONDS = (10, 30, 100, 300, 1000, 3000, 10_000, 30_000, 100_000, 300_000, 1_000_000)
+"""The upper bounds of the histograms of waits."""
+
 
 @dataclass(frozen=True)
 class Policy:

@@ -1,4 +1,4 @@
--- The files of this folder are joined into one script, after MOVES, POLICY and BANDS from Python.
+-- The files of this folder are joined into one script, after the upper-case tables from Python.
 -- ARGV is the key prefix, an operation's name and its arguments. Every operation is safe to
 -- repeat, since a client sends it again when the reply is lost. Only core Lua 5.1 is used.
 
@@ -36,6 +36,16 @@ end
 
 local function count(counter)
   call('HINCRBY', P .. 'counters', counter, 1)
+end
+
+-- Adds a duration to a histogram, which has a counter for each bucket and one for the sum.
+local function observe(histogram, milliseconds)
+  local bucket = 'inf'
+  for index = #BUCKETS, 1, -1 do
+    if milliseconds <= BUCKETS[index] then bucket = int(BUCKETS[index]) end
+  end
+  count(histogram .. ':' .. bucket)
+  call('HINCRBY', P .. 'counters', histogram .. ':sum', int(math.max(0, milliseconds)))
 end
 
 -- Work that may use no earlier results is named `content~submission`, so nothing else joins it.

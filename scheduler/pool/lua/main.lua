@@ -3,6 +3,7 @@
 
 local ADDS_DATA = {
   submit = true, add_units = true, commit_prepare = true, commit_unit = true, commit_link = true,
+  restore = true,
 }
 
 if full then

@@ -12,6 +12,10 @@ local function advance(id, event)
 end
 
 local function finish(id)
+  local state, priority, submitted =
+    unpack(call('HMGET', submissions.key(id), 'state', 'priority', 'submitted'))
+  count('finished:' .. state)
+  if state == 'done' then observe('job_wait:' .. priority, now - submitted) end
   call('HSET', submissions.key(id), 'finished', int(now))
   call('ZREM', P .. 'deadlines', id)
   call('ZADD', P .. 'retained', from_now(POLICY.retention), id)
@@ -148,6 +152,17 @@ function ops.refetch(id)
   call('HSET', key, 'deadline', from_now(POLICY.retention))
   submissions.redo(id)
   return 1
+end
+
+-- A fetched result has left the cache. It is made again for `copy`, an unlisted submission with
+-- the same grant, so that the finished one can neither fail nor reserve a second time.
+function ops.restore(copy, id, blob)
+  local job, code, priority, reservation, grant =
+    unpack(call('HMGET', submissions.key(id), 'job', 'code', 'priority', 'reservation', 'grant'))
+  if not job then return end
+  ops.submit(copy, content_of(job), code, priority, POLICY.retention, '0', reservation, '', blob)
+  call('ZREM', P .. 'submissions', copy)
+  if grant then call('HSET', submissions.key(copy), 'grant', grant) end
 end
 
 -- For each id: the wanted fields, the job's progress and how many suitable workers are live.

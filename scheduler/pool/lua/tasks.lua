@@ -32,6 +32,7 @@ end
 function tasks.offer(names)
   local lane, code, priority = lane_of(names[1])
   for _, name in ipairs(names) do call('ZADD', P .. lane, int(now), name) end
+  call('HSETNX', P .. 'counters', lane, 1)
   call('RPUSH', P .. 'outbox:' .. code, priority .. ' ' .. table.concat(names, ' '))
 end
 
@@ -206,6 +207,7 @@ function ops.claim(token, worker, ...)
       if offered > tonumber(call('GET', lane .. ':reached') or 0) then
         call('SET', lane .. ':reached', int(offered), 'PX', int(POLICY.retention * 1000))
       end
+      if offered > 0 then observe('task_wait:' .. string.match(lane, '%d+$'), now - offered) end
       call('ZREM', lane, name)
       call('HSET', key, 'token', token, 'worker', worker)
       if kind_of(name) == 'prepare' then jobs.advance(tasks.waiters(name)[1], 'begin') end

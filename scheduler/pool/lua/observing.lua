@@ -1,0 +1,70 @@
+-- What operators read: the figures behind metrics and `doctor`, and whom a task is run for.
+
+-- A crowd would fill the log.
+local NAMED_SUBMISSIONS = 8
+
+local function oldest(index)
+  local score = call('ZRANGE', P .. index, 0, 0, 'WITHSCORES')[2]
+  return score and math.max(0, now - score) or 0
+end
+
+-- A lane, `queued:CODE:BAND`, is noted among the counters when it is used, so finding the lanes
+-- needs no scan. Each gives its length, the age of its first task in ms, and its live workers.
+function ops.figures()
+  local lanes = {}
+  for _, lane in ipairs(call('HKEYS', P .. 'counters')) do
+    local code, priority = string.match(lane, '^queued:(.*):(%d+)$')
+    local length = code and call('ZCARD', P .. lane)
+    if length == 0 then
+      call('HDEL', P .. 'counters', lane)
+    elseif length then
+      lanes[#lanes + 1] = {code, priority, length, oldest(lane), #workers.live(code)}
+    end
+  end
+  return {
+    lanes,
+    call('ZCARD', P .. 'leases'),
+    call('ZCARD', P .. 'deadlines'),
+    call('HGETALL', P .. 'counters'),
+  }
+end
+
+-- One worker at a time reports the pool's figures, so that they can be summed over workers. It
+-- keeps the duty for as long as it is live and is asked again within `seconds`.
+function ops.take_reporting_duty(name, seconds)
+  local holder = call('GET', P .. 'reporter')
+  if holder and holder ~= name and call('EXISTS', worker_key(holder)) == 1 then return 0 end
+  call('SET', P .. 'reporter', name, 'EX', seconds)
+  return 1
+end
+
+-- For each task, the ids of the oldest submissions that wait for it.
+function ops.submissions_behind(...)
+  local found = {}
+  for index, name in ipairs({...}) do
+    local ids = {}
+    for _, waiter in ipairs(call('LRANGE', tasks.key(name) .. ':waiters', 0, NAMED_SUBMISSIONS)) do
+      local behind = kind_of(name) == 'reserve' and {waiter}
+        or call('LRANGE', jobs.key(waiter) .. ':submissions', 0, NAMED_SUBMISSIONS)
+      for _, id in ipairs(behind) do
+        if #ids < NAMED_SUBMISSIONS then ids[#ids + 1] = id end
+      end
+    end
+    found[index] = ids
+  end
+  return found
+end
+
+function ops.quarantines()
+  local found = {}
+  for _, name in ipairs(call('ZRANGEBYSCORE', P .. 'quarantine', int(now), '+inf')) do
+    local reason, ends = tasks.quarantined(name), call('ZSCORE', P .. 'quarantine', name)
+    if reason then found[#found + 1] = {name, ends, reason} end
+  end
+  return found
+end
+
+function ops.end_quarantine(name)
+  call('DEL', P .. 'quarantine:' .. name)
+  call('ZREM', P .. 'quarantine', name)
+end
