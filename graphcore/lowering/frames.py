@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TypeAlias
 
 from graphpool.graphcore.errors import GraphError
 from graphpool.graphcore.ir.graph import Graph
@@ -26,11 +28,14 @@ class Frame:
         return f"the loop of {self.enters[0]}"
 
 
+_Needs: TypeAlias = dict[Node | Frame, list[Node | Frame]]
+
+
 def find_frames(graph: Graph) -> Frame:
     """The outermost frame. Members keep their stored order as far as they can."""
     top = Frame()
     homes = _homes(graph, top)
-    needs: dict[Node | Frame, list[Node | Frame]] = defaultdict(list)
+    needs: _Needs = defaultdict(list)
     frames = {top: None}
     for node in graph.nodes():
         frame = homes[node]
@@ -50,23 +55,30 @@ def find_frames(graph: Graph) -> Frame:
 
 def _homes(graph: Graph, top: Frame) -> dict[Node, Frame]:
     """The frame in which each node runs."""
-    homes: dict[Node, Frame] = {}
+    nodes = topological_order(graph)
+    loops: dict[object, Frame] = defaultdict(Frame)
     feeds: dict[Node, Frame] = {}
-    loops: dict[tuple[Frame, object], Frame] = {}
-    for node in topological_order(graph):
-        fed_from = dict.fromkeys(feeds[other] for other in ordering_predecessors(node))
-        home = homes[node] = feeds[node] = max(fed_from, key=lambda item: item.depth, default=top)
-        role = node.desc.traits.dataflow
-        if not all(_encloses(frame, home) for frame in fed_from):
-            raise GraphError(f"{node} reads from two loops; a value leaves a loop through an Exit")
-        if role == "enter":
-            key = home, node.attrs.get("frame_name")
-            feeds[node] = loops.setdefault(key, Frame(home, home.depth + 1))
+    for node in nodes:
+        if node.desc.traits.dataflow == "enter":
+            feeds[node] = loops[node.attrs.get("frame_name")]
             feeds[node].enters.append(node)
-        elif role in ("exit", "next") and home.outer is None:
-            raise GraphError(f"{node} is in no loop: no Enter leads to it")
-        elif role == "exit":
-            feeds[node] = home.outer or top
+    # One Enter alone does not tell where its loop is: it may read a constant from further out.
+    needs: _Needs = {loop: [*loop.enters] for loop in loops.values()}
+    for node in nodes:
+        needs[node] = [feeds.get(other, other) for other in ordering_predecessors(node)]
+
+    homes: dict[Node, Frame] = {}
+    for item in _needed_first([*needs], needs):
+        if isinstance(item, Frame):
+            item.outer = _innermost(item, [homes[enter] for enter in item.enters])
+            item.depth = item.outer.depth + 1
+            homes.update(dict.fromkeys(item.enters, item.outer))
+            continue
+        home = _innermost(item, [top, *(feeds[other] for other in ordering_predecessors(item))])
+        homes[item], role = home, item.desc.traits.dataflow
+        if role in ("exit", "next") and home is top:
+            raise GraphError(f"{item} is in no loop: no Enter leads to it")
+        feeds.setdefault(item, (home.outer or top) if role == "exit" else home)
     for node, home in homes.items():
         is_merge = node.desc.traits.dataflow == "merge"
         for producer in node.in_data_nodes():
@@ -75,6 +87,13 @@ def _homes(graph: Graph, top: Frame) -> dict[Node, Frame]:
             if is_merge and feeds[producer] is not home:
                 raise GraphError(f"{node}: its input from {producer} is not of the same loop")
     return homes
+
+
+def _innermost(reader: Node | Frame, frames: list[Frame]) -> Frame:
+    inner = max(frames, key=attrgetter("depth"))
+    if not all(_encloses(frame, inner) for frame in frames):
+        raise GraphError(f"{reader} reads from two loops; a value leaves a loop through an Exit")
+    return inner
 
 
 def _encloses(outer: Frame, inner: Frame) -> bool:
@@ -97,9 +116,7 @@ def _as_siblings(
     return members[0], members[1]
 
 
-def _needed_first(
-    members: list[Node | Frame], needs: dict[Node | Frame, list[Node | Frame]]
-) -> list[Node | Frame]:
+def _needed_first(members: list[Node | Frame], needs: _Needs) -> list[Node | Frame]:
     done: dict[Node | Frame, None] = {}
     path: dict[Node | Frame, None] = {}
     stack = [(member, False) for member in reversed(members)]

@@ -122,7 +122,8 @@ class _Planner:
         else:
             needed = [plan.values[value] for value in node.in_data_peers()]
             guard = self._all(node, needed + [self._controls[x] for x in node.in_control_nodes()])
-        plan.steps.append(node)
+        if role != "enter":
+            plan.steps.append(node)
         plan.nodes[node] = guard
         self._passes_on(node, guard)
         if role == "switch":
@@ -149,10 +150,12 @@ class _Planner:
 
     def _start(self, frame: Frame) -> Guard:
         entered = [self.plan.nodes[enter] for enter in frame.enters]
-        trip = self._all(frame.enters[0], entered).also(frame)
+        start = self._all(frame.enters[0], entered)
+        trip = start.also(frame)
         for enter in frame.enters:
+            self.plan.nodes[enter] = start  # Even that of a constant must reset its Merge.
             self._passes_on(enter, trip)
-        self.plan.steps.append(LoopStart(frame, trip))
+        self.plan.steps += [*frame.enters, LoopStart(frame, trip)]
         return trip
 
     def _end(self, frame: Frame, trip: Guard) -> None:

@@ -14,6 +14,7 @@ from graphpool.graphcore.ir.descs import OpDesc, TensorDesc
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.tensors import Tensor
+from graphpool.graphcore.ir.traversal import ordering_predecessors
 from graphpool.graphcore.lowering.conditions import cast_to_int32
 from graphpool.graphcore.lowering.editor import INT32_SCALAR, Editor, desc_of, ge_op
 from graphpool.graphcore.lowering.guards import (
@@ -175,7 +176,7 @@ class _Streams:
     def _place(self, node: Node, guard: Guard) -> Node:
         """Put a node next in the schedule, under its guard's label and behind its opener."""
         for opener in self._open(guard):
-            others = (other for other in node.in_nodes() if not other.desc.traits.back_edge)
+            others = ordering_predecessors(node)
             if all(other.attrs.get(STREAM_LABEL) != opener.name for other in others):
                 node.add_control_input(opener)
             node.set_attrs(**{STREAM_LABEL: opener.name})
