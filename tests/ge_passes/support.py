@@ -1,0 +1,27 @@
+import numpy as np
+
+from graphpool.graphcore.passes.manager import run_passes
+from graphpool.graphcore.passes.pipeline import choose_passes
+from graphpool.graphcore.weight_facts import WeightFacts
+from tests.lowering.graphs import desc_of
+from tests.support.ge_interpreter import run
+
+
+def optimise(graph, passes=None, digests=()):
+    run_passes(graph, choose_passes(passes), weights=WeightFacts(digests, ()), check=True)
+
+
+def removed_by(passes, graph):
+    """The names of the nodes that go. The graph must do the same on seeded inputs afterwards."""
+    chance = np.random.default_rng(0)
+    given = [node for node in graph.all_nodes() if node.type in ("Data", "Variable")]
+    descs = {node.name: desc_of(node.outputs[0]) for node in given}
+    values = {
+        name: np.asarray(chance.uniform(1, 100, desc.shape)).astype(desc.dtype.value)
+        for name, desc in descs.items()
+    }
+    nodes, expected = graph.all_nodes(), run(graph, values, values)
+    optimise(graph, passes)
+    assert run(graph, values, values) == expected
+    left = set(graph.all_nodes())
+    return [node.name for node in nodes if node not in left]

@@ -1,0 +1,23 @@
+import pytest
+
+from graphpool.graphcore.ir.equality import first_difference
+from graphpool.graphcore.ir.verify import verify
+from graphpool.graphcore.lowering import lower
+from tests.lowering.graphs import copy_of
+from tests.lowering.random_flow import feeds_for, random_flow
+from tests.support.ge_interpreter import run
+
+SEEDS = [*range(16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 200))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_lowering_keeps_branches_trip_counts_and_values(seed):
+    graph = random_flow(seed)
+    expected = [run(graph, feeds) for feeds in feeds_for(seed)]
+    lower(graph)
+    verify(graph, ordered=True)
+    assert not {node.type for node in graph.all_nodes()} & {"Switch", "Merge"}
+    assert [run(graph, feeds) for feeds in feeds_for(seed)] == expected
+    again = copy_of(graph)
+    lower(again)
+    assert first_difference(again, graph) is None
