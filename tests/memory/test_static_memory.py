@@ -237,3 +237,12 @@ def test_v15_a_folded_conversion_becomes_the_variables_road(manager):
     assert (op_type, before.size, after.size, after.dtype) == ("Cast", 2080, 1056, DType.FLOAT16)
     assert manager.query("s", lambda session: session.changed_names("main")) == ["w"]
     assert not compiled.node("w").attrs
+
+
+def test_a_variable_is_not_folded_into_a_format_that_has_no_size():
+    main = Sketch()
+    grouped = replace(VECTOR, format=Format.FRACTAL_Z_G)
+    main.finish(
+        main.op("Relu", "relu", main.op("TransData", "t", main.variable("w"), desc=grouped))
+    )
+    assert Compilation(main.graph, opt_level=1).plan["arena"]["unplanned"] == ["t:0", "relu:0"]

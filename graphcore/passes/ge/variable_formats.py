@@ -7,6 +7,7 @@ from typing import ClassVar
 from graphpool.graphcore.ir.descs import TensorDesc
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.memory.output_sizes import output_sizes
 from graphpool.graphcore.passes.base import Pass
 from graphpool.graphcore.passes.ge.buffers import effects_of
 from graphpool.graphcore.passes.ge.conversions import Conversion, conversion_of, follows_from_descs
@@ -71,6 +72,8 @@ def _shared_step(variables: list[Node], surgery: Surgery) -> Conversion | None:
         if (step.after.format, step.after.dtype) in taken:
             return None
     if any(is_unused(n) or surgery.is_held(n) or not surgery.can_bypass([n]) for n in readers):
+        return None
+    if None in output_sizes(readers[0].desc, ()):  # A variable must have a size.
         return None
     results = [reader.outputs[0] for reader in readers]
     return step if surgery.buffers.is_steady(*values, *results) else None
