@@ -1,6 +1,9 @@
 """A whole pool on this machine: one Redis and some workers, restarted when they die."""
 
+import errno
 import fcntl
+import hashlib
+import ipaddress
 import logging
 import os
 import shutil
@@ -10,15 +13,17 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from celery.platforms import set_pdeathsig  # type: ignore[attr-defined]
 
 from graphpool.graphcore.errors import InputError, PoolError
 from graphpool.scheduler.pool.client import PoolClient
 
-_HOST = "127.0.0.1"
+PASSWORD_VARIABLE = "GRAPHPOOL_PASSWORD"
+
 _POLL_SECONDS = 0.05
 _RESTART_SECONDS = 1.0
 _DRAIN_SECONDS = 30.0
@@ -27,10 +32,14 @@ log = logging.getLogger(__name__)
 
 
 class _Child:
-    def __init__(self, name: str, command: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, name: str, command: Sequence[str], env: Mapping[str, str], stdin: str = ""
+    ) -> None:
         self.name = name
         self._command = command
         self._env = {**os.environ, **env}
+        self._env.pop(PASSWORD_VARIABLE, None)
+        self._stdin = stdin.encode()
         self.start()
 
     def start(self) -> None:
@@ -38,12 +47,15 @@ class _Child:
         self.process = subprocess.Popen(
             self._command,
             env=self._env,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=sys.stderr,
             # Ctrl-C must reach only us, so that Redis outlives the workers' drain.
             start_new_session=True,
             preexec_fn=lambda: set_pdeathsig("SIGTERM"),
         )
+        assert self.process.stdin is not None
+        with suppress(BrokenPipeError), self.process.stdin as stream:
+            stream.write(self._stdin)
 
     def stop(self) -> None:
         self.process.terminate()
@@ -53,21 +65,35 @@ class _Child:
 class LocalPool:
     """`run` it on the main thread. Its data, in `folder`, is there again the next time."""
 
-    def __init__(self, folder: Path, port: int, workers: int) -> None:
+    def __init__(self, folder: Path, host: str, port: int, workers: int, password: str) -> None:
+        self._address = _resolve(host)
+        if not password and not self._address.is_loopback:
+            raise InputError(
+                f"without a password, anyone who can reach {host} could read and change the "
+                f"pool: set {PASSWORD_VARIABLE} or give --password-file"
+            )
         self._folder = folder
         self._port = port
         self._workers = workers
-        self._url = f"redis://{_HOST}:{port}/0"
+        self._password = password
+        local, public = str(self._address), host
+        if self._address.is_unspecified:
+            local, public = "127.0.0.1" if self._address.version == 4 else "::1", socket.getfqdn()
+        self._url = _url(local, port, password)
+        self._public_url = _url(public, port, "")
         self._signals = 0
 
     def run(self, on_ready: Callable[[str], None]) -> None:
-        """Serves until SIGINT, SIGTERM or SIGHUP. A second signal cuts the drain short."""
+        """Serves until SIGINT, SIGTERM or SIGHUP. A second signal cuts the drain short.
+
+        `on_ready` gets the URL without its password, since what is printed often ends in a log.
+        """
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         command = self._redis_command()
         self._check_port()
         with self._own_folder(), ExitStack() as stack:
-            server = _Child("redis-server", command, {})
+            server = _Child("redis-server", command, {}, self._redis_access())
             stack.callback(server.stop)
             if not self._wait_for(self._answers, [server]):
                 return
@@ -75,7 +101,7 @@ class LocalPool:
             stack.callback(self._drain, workers)
             workers.extend(self._start_worker() for _ in range(self._workers))
             if self._wait_for(lambda: self._are_live(workers), [server, *workers]):
-                on_ready(self._url)
+                on_ready(self._public_url)
                 self._supervise([server, *workers])
 
     def _on_signal(self, *_: object) -> None:
@@ -89,18 +115,28 @@ class LocalPool:
                 "or run `graphpool worker --pool URL` against a Redis elsewhere"
             )
         return [
-            *(program, "--bind", _HOST, "--port", str(self._port), "--dir", str(self._folder)),
+            *(program, "-", "--bind", str(self._address), "--port", str(self._port)),
+            *("--dir", str(self._folder)),
             *("--appendonly", "yes", "--appendfsync", "always", "--save", ""),
             *("--maxmemory-policy", "noeviction", "--logfile", "redis.log"),
         ]
 
+    def _redis_access(self) -> str:
+        """Settings for Redis's standard input, since anyone may read a command line."""
+        if not self._password:
+            return ""
+        hashed = hashlib.sha256(self._password.encode()).hexdigest()
+        return f"user default on #{hashed} ~* &* +@all\n"
+
     def _check_port(self) -> None:
+        family = socket.AF_INET if self._address.version == 4 else socket.AF_INET6
         try:
-            socket.create_server((_HOST, self._port)).close()
+            socket.create_server((str(self._address), self._port), family=family).close()
         except OSError as error:
+            option = "--host" if error.errno == errno.EADDRNOTAVAIL else "--port"
             raise InputError(
-                f"cannot listen on port {self._port} of {_HOST}: {os.strerror(error.errno or 0)}; "
-                "choose another with --port"
+                f"cannot listen on port {self._port} of {self._address}: "
+                f"{os.strerror(error.errno or 0)}; choose another with {option}"
             ) from error
 
     @contextmanager
@@ -171,3 +207,17 @@ class LocalPool:
                 if self._signals > 1 or time.monotonic() > deadline:
                     worker.process.kill()
                 time.sleep(_POLL_SECONDS)
+
+
+def _resolve(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    """Redis is given the very address that was judged, and not a name to look up again."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"--host {host!r} is neither an address nor a known name") from error
+    return ipaddress.ip_address(found[0][4][0])
+
+
+def _url(host: str, port: int, password: str) -> str:
+    credentials = password and f":{quote(password, safe='')}@"
+    return f"redis://{credentials}{f'[{host}]' if ':' in host else host}:{port}/0"

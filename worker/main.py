@@ -18,6 +18,8 @@ from graphpool.graphcore.errors import PoolError
 from graphpool.scheduler.pool.connection import connect
 from graphpool.scheduler.pool.ledger import Ledger
 from graphpool.worker.app import TASK, create_app
+from graphpool.worker.logs import configure_logging
+from graphpool.worker.metrics import serve
 from graphpool.worker.relay import relay
 from graphpool.worker.runner import Runner
 from graphpool.worker.settings import Settings
@@ -30,10 +32,12 @@ log = logging.getLogger(__name__)
 
 def run_worker(settings: Settings) -> None:
     """Serves until SIGTERM or SIGINT, then finishes the tasks in hand and returns."""
-    _configure_logging()
+    _configure_logging(settings)
     ledger = Ledger(connect(settings.url))
     app = create_app(settings, ledger)
     steward = Steward(settings, ledger, on_stall=_give_up)
+    if settings.metrics_address is not None:
+        serve(settings.metrics_address, settings, ledger, steward)
     _register_task(app, settings, steward)
 
     stopping = threading.Event()
@@ -137,8 +141,7 @@ def _give_up() -> None:
     os._exit(PoolError.exit_status)
 
 
-def _configure_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s [%(process)d] %(message)s")
-    logging.getLogger("graphpool").setLevel(logging.INFO)
+def _configure_logging(settings: Settings) -> None:
+    configure_logging(settings.log_format, settings.name)
     # Celery leaves logging alone if this signal has a receiver.
     signals.setup_logging.connect(lambda **_: None, weak=False)

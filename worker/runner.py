@@ -14,6 +14,7 @@ from graphpool.scheduler.pool.connection import OutageError, connect
 from graphpool.scheduler.pool.ledger import Ledger
 from graphpool.scheduler.variables import VarManager
 from graphpool.scheduler.variables.redis_store import RedisStore
+from graphpool.worker.logs import about, jobs_behind
 from graphpool.worker.settings import Settings
 
 _OUTAGE_SECONDS = 60
@@ -39,15 +40,21 @@ class Runner:
 
     def run(self, token: str, names: Sequence[str]) -> None:
         try:
-            for task in claim(self._ledger, token, self._settings.name, names):
-                if not self._run_within_memory(task):
-                    limit = self._settings.memory_limit >> 20
-                    abort(self._ledger, token, names, f"went over the memory limit of {limit} MiB")
-                    return
+            tasks = claim(self._ledger, token, self._settings.name, names)
+            jobs = jobs_behind(self._ledger, [task.name for task in tasks])
+            for task in tasks:
+                with about(task.name, jobs[task.name]):
+                    if not self._run_within_memory(task):
+                        limit = self._settings.memory_limit >> 20
+                        cause = f"went over the memory limit of {limit} MiB"
+                        log.warning("%s %s", task.name, cause)
+                        abort(self._ledger, token, names, cause)
+                        return
         except OutageError as error:
             log.warning("leaving %s to expire: %s", ", ".join(names), error)
 
     def _run_within_memory(self, task: Task) -> bool:
+        log.info("%s started", task.name)
         started = time.monotonic()
         try:
             self._perform(task)
@@ -67,7 +74,8 @@ class Runner:
             where = f"{task.kind}: internal error on worker {self._settings.name}"
             task.fail(CompileError(f"{where}: {error!r}; its log has the traceback"))
         else:
-            log.info("%s took %.3f s", task.name, time.monotonic() - started)
+            seconds = round(time.monotonic() - started, 3)
+            log.info("%s took %.3f s", task.name, seconds, extra={"seconds": seconds})
         return True
 
     def _perform(self, task: Task) -> None:

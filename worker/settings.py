@@ -3,6 +3,7 @@
 import os
 import socket
 from dataclasses import dataclass, field
+from typing import Literal
 
 from celery.utils.sysinfo import cpu_budget  # type: ignore[attr-defined]
 
@@ -17,6 +18,9 @@ class Settings:
     """Seconds for one message's tasks."""
     memory_limit: int
     """Bytes of data for each process that runs tasks."""
+    log_format: Literal["text", "json"] = "text"
+    metrics_address: tuple[str, int] | None = None
+    """The host and port on which metrics and probes are served."""
     name: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
 
     def token(self, pid: int, message: str) -> str:

@@ -20,6 +20,7 @@ from graphpool.graphcore.errors import PoolError
 from graphpool.scheduler.pool.attempt import abort
 from graphpool.scheduler.pool.ledger import Ledger
 from graphpool.scheduler.pool.policy import POLICY
+from graphpool.worker.logs import about, jobs_behind
 from graphpool.worker.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,18 @@ class Steward:
         self._consuming = time.monotonic()
         """When the consumer last took a message, or had no reason to."""
         self._in_outage = False
+        self._ticked: float | None = None
+
+    def is_alive(self) -> bool:
+        """True in an outage too: restarting a worker does not bring Redis back."""
+        return self._ticked is None or time.monotonic() - self._ticked < POLICY.stall
+
+    def is_ready(self) -> bool:
+        beating = self._ticked is not None and time.monotonic() - self._ticked < POLICY.lease
+        return beating and not self._in_outage and not is_draining()
+
+    def busy(self) -> int:
+        return len(state.active_requests)
 
     def started(self, request: Request) -> None:
         self._attempts[self._token(request)] = request
@@ -58,6 +71,7 @@ class Steward:
                     log.warning("lost the pool, and will keep trying: %s", error)
                 self._in_outage = True
                 self._consuming = time.monotonic()
+            self._ticked = time.monotonic()
             self._wake.wait(POLICY.heartbeat)
             self._wake.clear()
         with suppress(PoolError):  # The leases and the record then expire by themselves.
@@ -91,7 +105,13 @@ class Steward:
 
     def _report_deaths(self) -> None:
         while self._aborts:
+            _, names, cause = self._aborts[0]
+            # Tasks run in order, so the first that is still waited for is the one that died.
+            unfinished = [pair for pair in jobs_behind(self._ledger, names).items() if pair[1]]
             abort(self._ledger, *self._aborts[0])
+            if cause and unfinished:
+                with about(*unfinished[0]):
+                    log.warning("%s %s", unfinished[0][0], cause)
             self._aborts.popleft()
 
     def _token(self, request: Request) -> str:

@@ -1,13 +1,17 @@
 """The commands that run a pool and list its workers."""
 
+import os
+from pathlib import Path
+from typing import Literal
+
 import click
 
-from graphpool.cli.common import AGE, SIZE, json_option, pool_option, print_json, print_table
+from graphpool.cli.common import AGE, SIZE, json_option, pool_option, print_json, print_table, warn
 
 _SMALLEST_MEMORY_LIMIT = 256 << 20
 
 
-def _required(pool: str | None) -> str:
+def required_pool(pool: str | None) -> str:
     if not pool:
         raise click.UsageError("name the pool with --pool URL or GRAPHPOOL_POOL")
     return pool
@@ -48,23 +52,63 @@ def _required(pool: str | None) -> str:
     show_envvar=True,
     help="Stop a task whose process needs more.",
 )
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    envvar="GRAPHPOOL_LOG_FORMAT",
+    show_default=True,
+    show_envvar=True,
+    help="Of the log on stderr.",
+)
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(1, 65535),
+    metavar="P",
+    help="Serve /metrics for Prometheus, and /healthz and /readyz for probes.",
+)
+@click.option(
+    "--metrics-host",
+    default="127.0.0.1",
+    metavar="HOST",
+    show_default=True,
+    help="The address of that port, which has no password.",
+)
 def worker_command(
-    pool: str | None, concurrency: int | None, cache_size: int, time_limit: float, memory_limit: int
+    pool: str | None,
+    concurrency: int | None,
+    cache_size: int,
+    time_limit: float,
+    memory_limit: int,
+    log_format: Literal["text", "json"],
+    metrics_port: int | None,
+    metrics_host: str,
 ) -> None:
     """Run one worker, in the foreground.
 
     On SIGTERM or Ctrl-C it finishes the tasks in hand, then exits.
     """
-    url = _required(pool)
+    url = required_pool(pool)
     if not 0 < time_limit <= 3000:
         raise click.BadParameter("it must be above 0 and at most 50m", param_hint="--time-limit")
     if not _SMALLEST_MEMORY_LIMIT <= memory_limit < 1 << 63:
         raise click.BadParameter("it must be at least 256MiB", param_hint="--memory-limit")
+    if not metrics_host:  # A socket would take it for every address.
+        raise click.BadParameter("it must not be empty", param_hint="--metrics-host")
 
     from graphpool.worker.main import run_worker
     from graphpool.worker.settings import Settings, available_cpus
 
-    run_worker(Settings(url, concurrency or available_cpus(), cache_size, time_limit, memory_limit))
+    settings = Settings(
+        url=url,
+        concurrency=concurrency or available_cpus(),
+        cache_size=cache_size,
+        time_limit=time_limit,
+        memory_limit=memory_limit,
+        log_format=log_format,
+        metrics_address=None if metrics_port is None else (metrics_host, metrics_port),
+    )
+    run_worker(settings)
 
 
 @click.command("up")
@@ -80,19 +124,56 @@ def worker_command(
     default=6379,
     metavar="P",
     show_default=True,
-    help="The loopback port for Redis.",
+    help="The port for Redis.",
 )
-def up_command(workers: int | None, port: int) -> None:
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    metavar="HOST",
+    show_default=True,
+    help="The address for Redis. Any but a loopback one needs a password.",
+)
+@click.option(
+    "--password-file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="F",
+    help="Require the password in this file.  [default: that in GRAPHPOOL_PASSWORD, or none]",
+)
+def up_command(workers: int | None, port: int, host: str, password_file: Path | None) -> None:
     """Run a local Redis and workers, in the foreground.
 
     Prints the pool's URL once the workers are live. Jobs, sessions and the cache are kept under
     GRAPHPOOL_HOME, and are there again the next time.
     """
     from graphpool.scheduler.database import home_folder
-    from graphpool.worker.local_pool import LocalPool
+    from graphpool.worker.local_pool import PASSWORD_VARIABLE, LocalPool
     from graphpool.worker.settings import available_cpus
 
-    LocalPool(home_folder() / f"pool-{port}", port, workers or available_cpus()).run(click.echo)
+    password = _password(password_file, PASSWORD_VARIABLE)
+
+    def announce(url: str) -> None:
+        click.echo(url)
+        if password:
+            warn(f"clients need the password, URL-encoded: {url.replace('//', '//:PASSWORD@')}")
+
+    folder = home_folder() / f"pool-{port}"
+    LocalPool(folder, host, port, workers or available_cpus(), password).run(announce)
+
+
+def _password(file: Path | None, variable: str) -> str:
+    """Empty if none was asked for. An empty file or variable is a mistake, not a wish for none."""
+    if file is None and variable not in os.environ:
+        return ""
+    try:
+        stored = os.fsencode(os.environ[variable]) if file is None else file.read_bytes()
+        password = stored.decode().rstrip("\r\n")
+    except OSError as error:
+        raise click.UsageError(f"cannot read the password in {file}: {error.strerror}") from error
+    except UnicodeError:
+        raise click.UsageError(f"the password in {file or variable} is not UTF-8") from None
+    if not password:
+        raise click.UsageError(f"the password in {file or variable} is empty")
+    return password
 
 
 @click.command("workers")
@@ -105,7 +186,7 @@ def workers_command(pool: str | None, as_json: bool) -> None:
     from graphpool.graphcore.code_version import code_version
     from graphpool.scheduler.pool.client import PoolClient
 
-    with PoolClient(_required(pool)) as client:
+    with PoolClient(required_pool(pool)) as client:
         records = [
             asdict(worker) | {"suitable": worker.code_version == code_version()}
             for worker in client.workers()
@@ -113,6 +194,8 @@ def workers_command(pool: str | None, as_json: bool) -> None:
     if as_json:
         print_json(records)
         return
+    if not records:
+        warn("the pool has no live worker: start one with `graphpool worker --pool URL`")
     columns = ("name", "state", "slots", "busy", "release", "code_version", "suitable")
     print_table(
         [column.replace("_", " ") for column in columns],

@@ -156,6 +156,10 @@ class PoolClient:
     def status(self, id_: str, /) -> JobStatus:
         return self._snapshot(id_).status
 
+    def is_staffed(self, id_: str, /) -> bool:
+        """Whether a worker that could run this submission is live."""
+        return self._snapshot(id_).live_workers > 0
+
     def note(self, id_: str, /) -> bytes:
         """What was passed to `submit`."""
         self._snapshot(id_)
@@ -174,6 +178,10 @@ class PoolClient:
         self._snapshot(id_)
         self._ledger.call("cancel", id_)
         return self.status(id_)
+
+    def dismiss(self, id_: str, /) -> None:
+        """Cancels a submission if need be, and deletes its record."""
+        self._ledger.call("dismiss", id_)
 
     def jobs(self) -> list[JobStatus]:
         """Every unfinished or retained submission, oldest first."""

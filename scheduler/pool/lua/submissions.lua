@@ -139,6 +139,13 @@ function ops.cancel(id)
   stop(id, 'cancel', 'CompileError', 'job ' .. id .. ' was cancelled')
 end
 
+-- Ends a submission that no user knows of, and does not keep it.
+function ops.dismiss(id)
+  ops.cancel(id)
+  call('ZADD', P .. 'retained', 0, id)
+  submissions.sweep()
+end
+
 function ops.fetched(id)
   cache.release(submissions.key(id))
 end
