@@ -6,7 +6,7 @@ from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphpool.api.submission import Submission
 from graphpool.graphcore.collector import collector_paused
@@ -17,6 +17,9 @@ from graphpool.proto.compiling import Compiled
 from graphpool.proto.graph_codec import decode_model
 from graphpool.proto.variables import Requests, plan_records
 from graphpool.scheduler.home import Outcome
+
+if TYPE_CHECKING:
+    from graphpool.verification.report import Verification
 
 PLAN_FORMAT = 1
 REPORT_FORMAT = 1
@@ -37,6 +40,14 @@ class Result:
                 relocate(self._model, memory, outcome.grant.addresses, outcome.grant.base)
         total = perf_counter() - submission.started
         self._seconds = {"read": submission.read_seconds, **outcome.seconds, "total": total}
+        self.verification: Verification | None = None
+        """What `verify=True` found. It is never a mismatch, which raises instead."""
+        if submission.check is not None:
+            from graphpool.api.verifying import verify_compiled
+
+            self.verification = verify_compiled(submission, self._model)
+            seconds = perf_counter() - submission.started - total
+            self._seconds |= {"verify": seconds, "total": self._seconds.pop("total") + seconds}
 
     @cached_property
     def plan(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from graphpool.graphcore.passes.rewriter import Rewriter
 from graphpool.proto.compiling import Compiled
 from graphpool.proto.graph_codec import decode_model
 from graphpool.scheduler import cuts, stages
-from tests.fuzz.rounding import EXACT_OPS, REFUSALS, rounded_values, session_for, spreads
+from tests.fuzz.rounding import EXACT_OPS, REFUSALS, graphs_in, rounded_values, session_for, spreads
 from tests.shapes.oracle import Oracle
 
 _INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
@@ -104,7 +104,7 @@ def check(case, runs=None):
         verdict.fault = "load"
         session = session_for(verdict.compiled)
         fused = bool(inexact_passes() & verdict.rewrites.keys())
-        verdict.exact = not fused and not folded
+        verdict.exact = not fused and not folded and not _has_scan(case.model)
         for feed, expected in runs:
             verdict.fault = "run"
             actual = session.run(None, feed)
@@ -115,6 +115,11 @@ def check(case, runs=None):
     except Exception as error:  # noqa: BLE001 - any failure is a finding
         verdict.detail = f"{type(error).__name__}: {error}"
     return verdict
+
+
+def _has_scan(model):
+    """Its body writes unaligned rows, for which onnxruntime's Log and Exp round otherwise."""
+    return any(node.op_type == "Scan" for graph in graphs_in(model.graph) for node in graph.node)
 
 
 def _check_facts(model, runs):

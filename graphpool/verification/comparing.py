@@ -1,0 +1,98 @@
+"""Comparing two results of a model."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.ir.tensors import Array
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """A float may be off by `atol + rtol * |original|`. Anything else must be equal."""
+
+    rtol: float = 1e-3
+    atol: float = 1e-4
+
+    def __post_init__(self) -> None:
+        for name, number in vars(self).items():
+            if not isinstance(number, int | float) or not 0 <= number < math.inf:
+                raise InputError(f"{name} is a finite number that is not negative, not {number!r}")
+
+
+EXACT = Tolerance(0, 0)
+
+
+class Depth(IntEnum):
+    """How far two results agree. Each level includes those before it."""
+
+    NOTHING = 0
+    TYPE = 1
+    SHAPE = 2
+    VALUES = 3
+
+
+class Agreement(NamedTuple):
+    depth: Depth
+    problem: str = ""
+    error: float = 0.0
+    """The largest distance between two finite elements."""
+
+
+def compare(expected: Any, actual: Any, tolerance: Tolerance) -> Agreement:
+    """Of arrays, of sequences or maps of them, or of empty optionals."""
+    if type(expected) is not type(actual):
+        return Agreement(Depth.NOTHING, f"{_kind(expected)} became {_kind(actual)}")
+    if isinstance(expected, dict):
+        if expected.keys() != actual.keys():
+            return Agreement(Depth.TYPE, "its keys differ")
+        old, new = (np.array([item[key] for key in expected]) for item in (expected, actual))
+        return _of_arrays(old, new, tolerance)
+    if isinstance(expected, list):
+        if len(expected) != len(actual):
+            return Agreement(Depth.TYPE, f"{len(expected)} items became {len(actual)}")
+        items = [compare(*pair, tolerance) for pair in zip(expected, actual, strict=True)]
+        if not items:
+            return Agreement(Depth.VALUES)
+        index, worst = min(enumerate(items), key=lambda item: item[1].depth)
+        problem = worst.problem and f"in item {index}, {worst.problem}"
+        return Agreement(worst.depth, problem, max(item.error for item in items))
+    return _of_arrays(np.asarray(expected), np.asarray(actual), tolerance)
+
+
+def _kind(result: Any) -> str:
+    if isinstance(result, np.ndarray):
+        return f"{result.dtype.name.replace('object', 'string')}{list(result.shape)}"
+    if result is None:
+        return "an empty optional"
+    return "a sequence" if isinstance(result, list) else "a map"
+
+
+def _of_arrays(expected: Array, actual: Array, tolerance: Tolerance) -> Agreement:
+    if (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
+        depth = Depth.TYPE if expected.dtype == actual.dtype else Depth.NOTHING
+        return Agreement(depth, f"{_kind(expected)} became {_kind(actual)}")
+    wrong = np.asarray(expected != actual)
+    error = 0.0
+    old, new = expected[wrong], actual[wrong]
+    if old.size and expected.dtype.kind in "fc":
+        wide = np.promote_types(expected.dtype, np.float64)
+        with np.errstate(all="ignore"):
+            distance = abs(old.astype(wide) - new)
+            error = float(distance.max(initial=0, where=np.isfinite(distance)))
+            close = np.isclose(
+                new.astype(wide), old.astype(wide), **vars(tolerance), equal_nan=True
+            )
+        wrong[wrong.copy()] = ~close
+    if not wrong.any():
+        return Agreement(Depth.VALUES, error=error)
+    first = np.unravel_index(wrong.argmax(), wrong.shape)
+    problem = (
+        f"{wrong.sum()} of {wrong.size} elements differ; "
+        f"at {list(map(int, first))}, {expected[first]!s} became {actual[first]!s}"
+    )
+    return Agreement(Depth.SHAPE, problem, error)

@@ -1,0 +1,218 @@
+"""Feeds that the original model accepts: the user's, or seeded ones at sizes found by trial."""
+
+import math
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from graphpool.graphcore.errors import InputError, unknown_name
+from graphpool.verification.inputs import Draw, FreeDim, Input
+from graphpool.verification.runtime import Feed, Program, RefusedError
+
+GivenFeed: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+Sizes: TypeAlias = dict[FreeDim, int]
+
+_LARGE = (128, 224, 256, 384, 512, 1024, 4096, 16000)
+# The sizes to try for each of the two feeds. Strides soon reduce a small image to one pixel.
+_LADDERS = ((5, 8, 16, 32, 64, *_LARGE), (32, 64, 16, 8, 5, 3, *_LARGE))
+_BATCHES = (2, 3)
+_MAX_ELEMENTS = 1 << 24
+_MAX_SUMMED_DIMS = 4
+
+
+class Run(NamedTuple):
+    """A feed, and what the original gives for it."""
+
+    label: str
+    feed: Feed
+    expected: dict[str, Any]
+
+
+def given_runs(original: Program, inputs: Sequence[Input], feeds: Sequence[GivenFeed]) -> list[Run]:
+    runs = []
+    for number, given in enumerate(feeds):
+        label = f"feed {number}" if isinstance(given, Mapping) else os.fspath(given)
+        try:
+            feed = _checked(given if isinstance(given, Mapping) else _load(label), inputs)
+            runs.append(Run(label, feed, original.run(feed)))
+        except InputError as error:
+            raise InputError(f"{label}: {error}") from error
+        except RefusedError as error:
+            raise InputError(f"{label}: the original model does not run on it: {error}") from error
+    return runs
+
+
+def _load(path: str) -> Feed:
+    """The arrays `NAME[0]`, `NAME[1]` and so on are the items of a sequence."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:  # noqa: PTH123
+            return dict(archive)
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}") from error
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError("it is not a file of plain arrays, as `numpy.savez` writes") from error
+
+
+def _checked(given: Mapping[str, Any], inputs: Sequence[Input]) -> Feed:
+    rest, feed = dict(given), {}
+    for item in inputs:
+        items: list[Any] = []
+        while item.is_sequence and f"{item.name}[{len(items)}]" in rest:
+            items.append(rest.pop(f"{item.name}[{len(items)}]"))
+        if items or item.name in rest:
+            content = items or rest.pop(item.name)
+        elif item.has_default:
+            continue
+        elif item.is_optional:
+            content = None
+        else:
+            raise InputError(f"it lacks the input {item.name!r}, of the type {item.declared}")
+        if content is None or item.dtype is None:
+            feed[item.name] = content
+        elif item.is_sequence:
+            feed[item.name] = [_array(part, item) for part in content]
+        else:
+            feed[item.name] = _array(content, item)
+    for name in rest:
+        raise unknown_name("input", name, (item.name for item in inputs))
+    return feed
+
+
+def _array(content: Any, item: Input) -> Any:
+    array = np.asarray(content)
+    array = array.astype(str).astype(object) if array.dtype.kind in "SU" else array
+    dtype = "string" if array.dtype == object else array.dtype.name
+    fits = item.axes is None or (
+        len(item.axes) == array.ndim
+        and all(axis.size in (None, n) for axis, n in zip(item.axes, array.shape, strict=True))
+    )
+    if dtype != item.dtype or not fits:
+        raise InputError(f"{item.name!r} is {dtype}{list(array.shape)}, not {item.declared}")
+    return array
+
+
+def seeded_runs(original: Program, inputs: Sequence[Input], notes: list[str]) -> list[Run]:
+    """Two feeds, in which every dynamic dim differs if the model allows it, and one of all ones."""
+    search = _Search(original, inputs)
+    first = search.first_accepted(search.candidates(0))
+    if first is None:
+        raise InputError(
+            f"the original model runs on none of {search.tried} made-up feeds, so nothing was "
+            f"verified: give it real inputs with --feed\nthe first, {search.first_refusal}"
+        )
+    others = [sizes for sizes in search.candidates(1) if sizes != first]
+    others.sort(key=lambda sizes: any(sizes[dim] == first[dim] for dim in sizes))
+    second = search.first_accepted(others)
+    if second is None:
+        search.first_accepted([first])
+    ones = dict.fromkeys(first, 1)
+    has_ones = ones not in (first, second) and search.first_accepted([ones]) is not None
+    if first and second is None and not has_ones:
+        notes.append("the original ran at only one of the sizes tried; --feed can give others")
+    return search.runs
+
+
+class _Search:
+    def __init__(self, original: Program, inputs: Sequence[Input]) -> None:
+        self._original, self._inputs = original, inputs
+        self.runs: list[Run] = []
+        self.tried, self.first_refusal = 0, ""
+        self._refused: list[Sizes] = []
+        is_batch: dict[FreeDim, bool] = {}
+        for item in inputs:
+            for position, axis in enumerate(() if item.has_default else item.axes or ()):
+                if axis.size is None:
+                    leads = position == 0 and len(item.axes or ()) > 1
+                    is_batch.setdefault(axis.dim, leads or bool(re.search("(?i)batch", axis.label)))
+        self._batches = [dim for dim in is_batch if is_batch[dim]]
+        self._others = [dim for dim in is_batch if not is_batch[dim]]
+
+    def candidates(self, number: int) -> Iterator[Sizes]:
+        """Dims that differ come before dims that agree, which hide a mix-up."""
+        for batch in (_BATCHES[number], 1):
+            for size in _LADDERS[number]:
+                for sizes in self._related(size):
+                    yield dict.fromkeys(self._batches, batch) | sizes
+        for size in _LADDERS[number]:  # What looked like a batch may be any other dim.
+            yield dict.fromkeys(self._batches + self._others, size)
+
+    def _related(self, size: int) -> Iterator[Sizes]:
+        """A model often ties dims of different names, as in `total = past + sequence`."""
+        dims = self._others
+        step = 1 if size < 8 else size // 2
+        yield {dim: size + step * (index % 3) for index, dim in enumerate(dims)}
+        yield dict.fromkeys(dims, size)
+        if size <= 8 and len(dims) <= _MAX_SUMMED_DIMS:
+            for total, *parts in permutations(dims, min(len(dims), 3)) if len(dims) > 1 else ():
+                sizes = dict.fromkeys(dims, size) | {parts[0]: size - 2}
+                yield sizes | {total: sum(sizes[part] for part in parts) + (len(parts) == 1)}
+
+    def first_accepted(self, candidates: Iterator[Sizes] | list[Sizes]) -> Sizes | None:
+        for sizes in candidates:
+            dynamic = [
+                item for item in self._inputs if any(a.size is None for a in item.axes or ())
+            ]
+            elements = sum(math.prod(i.shape(sizes)) for i in dynamic if not i.has_default)
+            if sizes in self._refused or elements > _MAX_ELEMENTS:
+                continue
+            if run := self._run(sizes):
+                self.runs.append(run)
+                return sizes
+            self._refused.append(sizes)
+        return None
+
+    def _run(self, sizes: Sizes) -> Run | None:
+        """NaN equals NaN whatever was done to the graph, so a feed that gives none is preferred."""
+        label, runs = f"seeded feed {len(self.runs)}", []
+        for cautious in (False, True):
+            feed = self._feed(sizes, cautious)
+            self.tried += 1
+            try:
+                runs.append(Run(label, feed, self._original.run(feed)))
+            except RefusedError as error:
+                self.first_refusal = self.first_refusal or f"{describe(feed)}: {error}"
+                continue
+            if not _share_of_nans(runs[-1]):
+                break
+        best = min(runs, key=_share_of_nans, default=None)
+        if best is not None and _share_of_nans(best) == 1:
+            self.first_refusal = self.first_refusal or f"{describe(best.feed)}: all results are NaN"
+            return None
+        return best
+
+    def _feed(self, sizes: Sizes, cautious: bool) -> Feed:
+        number = len(self.runs)
+        lengths = [sizes[dim] for dim in self._others] or [*sizes.values()] or [2]
+        draw = Draw(number, sizes, min(lengths), cautious, np.random.default_rng(number))
+        overrides = number == 1 and not cautious
+        return {
+            item.name: draw.content(item)
+            for item in self._inputs
+            if not item.has_default or (overrides and item.default is not None)
+        }
+
+
+def _share_of_nans(run: Run) -> float:
+    arrays = [item for item in run.expected.values() if isinstance(item, np.ndarray)]
+    lost = sum(int(np.isnan(array).sum()) for array in arrays if array.dtype.kind == "f")
+    return lost / (sum(array.size for array in arrays) or 1)
+
+
+def shapes_of(feed: Feed) -> dict[str, Any]:
+    def shape(content: Any) -> Any:
+        if isinstance(content, list):
+            return list(map(shape, content))
+        return list(content.shape) if isinstance(content, np.ndarray) else None
+
+    return {name: shape(content) for name, content in feed.items()}
+
+
+def describe(feed: Feed, most: int = 4) -> str:
+    parts = [f"{name} {shape}" for name, shape in shapes_of(feed).items()]
+    more = f" and {len(parts) - most} more" if len(parts) > most else ""
+    return ", ".join(parts[:most]) + more if parts else "no inputs"

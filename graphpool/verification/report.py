@@ -1,0 +1,83 @@
+"""What a verification found."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from graphpool.graphcore.errors import GraphpoolError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One output on one feed."""
+
+    feed: str
+    output: str
+    compared: str
+    """`values`; or, for an output that is random, only its `shape` and type, or only its `type`."""
+    max_error: float
+    problem: str | None
+
+
+@dataclass
+class Fault:
+    """Where a mismatch comes from. Whatever could not be found is None."""
+
+    tensor: str | None = None
+    """The first that both models have, and that differs."""
+    pass_name: str | None = None
+    node: str | None = None
+    """What that pass was rewriting."""
+    may_round: bool = False
+    """That pass is allowed to change results by rounding."""
+    skip: list[str] | None = None
+    """Leaving these passes out avoids the mismatch."""
+
+
+@dataclass
+class Verification:
+    rtol: float
+    atol: float
+    feeds: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The shape of each input, by feed."""
+    comparisons: list[Comparison] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What limits the verdict."""
+    mismatch: str | None = None
+    fault: Fault | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, "ok": self.mismatch is None, **asdict(self)}
+
+    def summary(self) -> str:
+        if self.mismatch is not None:
+            return "\n".join([self.mismatch, *self._advice()])
+        error = max((item.max_error for item in self.comparisons), default=0)
+        feeds = f"{len(self.feeds)} feed{'s' * (len(self.feeds) != 1)}"
+        return f"verified on {feeds}; " + (
+            f"the largest difference is {error:.2g}" if error else "no difference"
+        )
+
+    def _advice(self) -> list[str]:
+        fault, lines = self.fault or Fault(), []
+        if fault.pass_name:
+            lines.append(f"it begins when the pass {fault.pass_name!r} rewrites {fault.node}")
+        if fault.may_round:
+            lines.append("that pass may round differently, which a sensitive model magnifies")
+        if fault.tensor:
+            lines.append(f"the first tensor that differs is {fault.tensor!r}")
+        if fault.skip:
+            lines.append(f"--skip {','.join(fault.skip)} avoids it")
+        return lines
+
+
+class VerificationError(GraphpoolError):
+    """The compiled model does not give the original's results."""
+
+    def __init__(self, verification: Verification) -> None:
+        super().__init__(verification)
+        self.verification = verification
+
+    def __str__(self) -> str:
+        return self.verification.summary()

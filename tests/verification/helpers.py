@@ -1,0 +1,41 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from graphpool.graphcore.passes import pipeline
+from graphpool.graphcore.passes.base import Pass, rule
+
+
+def model(text, opset=18, **weights):
+    """`text` is a graph in ONNX's own syntax, from its inputs on."""
+    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {text}')
+    for name, array in weights.items():
+        parsed.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+    for node in parsed.graph.node:
+        node.name = f"make_{node.output[0]}"
+    return parsed
+
+
+def table(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class DropsRelu(Pass):
+    """Wrong on purpose, though right after an Abs."""
+
+    name: ClassVar[str] = "drops-relu"
+
+    @rule("Relu")
+    def drop(self, node, rewriter):
+        rewriter.replace(node.outputs[0], node.operand(0))
+
+
+def install(monkeypatch, *kinds):
+    """Makes passes part of the default pipeline."""
+    monkeypatch.setattr(pipeline, "DEFAULT_PASSES", (*pipeline.DEFAULT_PASSES, *kinds))
+    for kind in kinds:
+        monkeypatch.setitem(pipeline._BUILT_IN, kind.name, kind)
