@@ -55,3 +55,11 @@ def module_pool_url(server_url):
 def each_pool_url(request):
     """Runs a test on real Redis and on fakeredis."""
     return request.getfixturevalue(f"{request.param}_pool_url")
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path_factory, monkeypatch):
+    """No test reads or writes the state, the pool or the rank of whoever runs it."""
+    monkeypatch.setenv("GRAPHPOOL_HOME", str(tmp_path_factory.mktemp("home")))
+    for name in ("GRAPHPOOL_POOL", "RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"):
+        monkeypatch.delenv(name, raising=False)
