@@ -8,6 +8,15 @@ from graphpool.graphcore.errors import InputError, unknown_name
 from graphpool.graphcore.passes.base import Pass
 from graphpool.graphcore.passes.common_subexpressions import CommonSubexpressions
 from graphpool.graphcore.passes.dead_code import DeadCode
+from graphpool.graphcore.passes.fusions.activations import Activations
+from graphpool.graphcore.passes.fusions.affine import Affine
+from graphpool.graphcore.passes.fusions.attention import Attention
+from graphpool.graphcore.passes.fusions.clamps import Clamps
+from graphpool.graphcore.passes.fusions.gemm import Gemm
+from graphpool.graphcore.passes.fusions.norms import Norms
+from graphpool.graphcore.passes.fusions.padding import Padding
+from graphpool.graphcore.passes.fusions.regroup import Regroup
+from graphpool.graphcore.passes.fusions.rotary import Rotary
 from graphpool.graphcore.passes.ge.cancel_trans import CancelTrans
 from graphpool.graphcore.passes.ge.duplicates import MergeConstants
 from graphpool.graphcore.passes.ge.variable_formats import VariableFormats
@@ -40,6 +49,15 @@ DEFAULT_PASSES: tuple[type[Pass], ...] = (
     CommonSubexpressions,
     Branches,
     Loops,
+    Affine,
+    Padding,
+    Gemm,
+    Clamps,
+    Regroup,
+    Activations,
+    Norms,
+    Rotary,
+    Attention,
     MergeConstants,
     CancelTrans,
     VariableFormats,

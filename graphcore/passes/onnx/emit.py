@@ -6,7 +6,7 @@ from typing import NamedTuple
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.passes.queries import list_argument
-from graphpool.graphcore.passes.rewriter import Rewriter, int64s
+from graphpool.graphcore.passes.rewriter import Operand, Rewriter, int64s
 from graphpool.graphcore.shapes.dims import Dim, is_nonnegative
 from graphpool.graphcore.shapes.facts import Shape
 
@@ -40,6 +40,27 @@ def sliced(rewriter: Rewriter, at: Node, value: OutAnchor, cuts: Sequence[Cut]) 
     if at.desc.version < _SLICE_TAKES_INPUTS:
         return rewriter.onnx(at, "Slice", value, starts=starts, ends=ends, axes=axes)
     return rewriter.onnx(at, "Slice", value, *map(int64s, (starts, ends, axes, steps)))
+
+
+def expanded_like(
+    rewriter: Rewriter, at: Node, value: OutAnchor, sizes: Sequence[tuple[OutAnchor, int] | None]
+) -> OutAnchor:
+    """`value` broadcast to at least this rank. Each size is an axis of another value, or any.
+
+    It needs opset 15, where Shape takes a range.
+    """
+    own = ((1,) * len(sizes) + (value.fact.shape or ()))[-len(sizes) :]
+    pieces: list[Operand] = []
+    is_complete = (value.fact.rank or 0) >= len(sizes)
+    for present, size in zip(own, sizes, strict=True):
+        if size is None or (size[0].fact.shape or ())[size[1] :][:1] == (present,):
+            pieces.append(int64s([1]))
+        else:
+            pieces.append(rewriter.onnx(at, "Shape", size[0], start=size[1], end=size[1] + 1))
+            is_complete = False
+    if is_complete:
+        return value
+    return rewriter.onnx(at, "Expand", value, rewriter.onnx(at, "Concat", *pieces, axis=0))
 
 
 def cuts_of(node: Node) -> list[Cut] | None:

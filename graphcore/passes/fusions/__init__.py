@@ -1,0 +1,1 @@
+"""Rewrites that change arithmetic. Their results may differ by rounding only."""

@@ -1,0 +1,214 @@
+"""Scales, biases and batch norms that follow a layer with weights."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.descs import untyped_inputs
+from graphpool.graphcore.ir.dtypes import FLOATS, DType
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.tensors import Constant, Tensor
+from graphpool.graphcore.passes.base import rule
+from graphpool.graphcore.passes.fusions.fusion import (
+    Fusion,
+    may_fuse,
+    other_operand,
+    private_producer,
+    successor,
+)
+from graphpool.graphcore.passes.fusions.recipes import (
+    arithmetic,
+    cast,
+    expanded,
+    may_store,
+    own_constant,
+    reshaped,
+)
+from graphpool.graphcore.passes.rewriter import Operand, Rewriter
+
+_LAYERS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+class _Layer(NamedTuple):
+    """Its weight is its second operand."""
+
+    node: Node
+    last: Node
+    """The Add of a MatMul's bias, or else `node`."""
+    bias: OutAnchor | None
+    dtype: DType
+    channels: int
+    trailing: int
+    """How many axes of the result follow that of the channels."""
+
+
+class _Map(NamedTuple):
+    """`(x - centre) * factor + shift`. Each has one element, or one for each channel."""
+
+    centre: Constant | None = None
+    factor: Constant | None = None
+    shift: Constant | None = None
+
+
+@dataclass(frozen=True)
+class Affine(Fusion):
+    """Fold a batch norm, a scale or a bias into the weights of the layer before it.
+
+    `BatchNormalization(Conv(x, w))` becomes `Conv(x, w', b')`. The layer may also be ConvTranspose,
+    Gemm, MatMul or a batch norm, and what follows an Add, Sub, Mul or Div by channel. It declines
+    training mode, a large weight that is shared, and new weights that might not be finite.
+    """
+
+    name: ClassVar[str] = "affine"
+    leading_ops: ClassVar[tuple[str, ...]] = (*_LAYERS, "Add")
+
+    @rule("Add", "BatchNormalization", "Div", "Mul", "Sub")
+    def into_layer(self, node: Node, rewriter: Rewriter) -> None:
+        sides = 1 if node.type in ("BatchNormalization", "Div") else 2
+        layer = next(filter(None, map(_layer_behind, node.operands()[:sides])), None)
+        if layer is None or not may_fuse(rewriter, layer.node, layer.last, node):
+            return
+        is_norm = node.type == "BatchNormalization"
+        step = _batch_norm_map(node, layer) if is_norm else _elementwise_map(node, layer)
+        if step is not None:
+            _fold(node, layer, step, rewriter)
+
+
+def _layer_behind(value: OutAnchor | None) -> _Layer | None:
+    last = private_producer(value, *_LAYERS, "Add")
+    if value is None or last is None:
+        return None
+    node, bias = last, last.operand(2)
+    if last.type == "Add":
+        product = next(filter(None, (private_producer(v, "MatMul") for v in last.operands())), None)
+        if product is None:
+            return None
+        node, bias = product, other_operand(last, product.outputs[0])
+    weight, dtype = node.operand(1), value.fact.dtype
+    shape = None if weight is None else weight.fact.static_shape
+    if not shape or 0 in shape or dtype is None or dtype not in FLOATS:
+        return None
+    if node.type == "BatchNormalization":
+        rank = value.fact.rank or 0
+        is_usable = rank >= 2 and len(shape) == 1 and _is_inference(node)
+        return _Layer(node, last, bias, dtype, shape[0], rank - 2) if is_usable else None
+    if node.type in ("Gemm", "MatMul"):
+        if len(shape) != 2 or node.attrs.get("beta", 1) == 0:
+            return None
+        return _Layer(node, last, bias, dtype, shape[0 if node.attrs.get("transB") else 1], 0)
+    groups = node.attrs.get("group", 1)
+    if len(shape) < 3 or groups < 1 or shape[0] % groups:
+        return None
+    channels = shape[0] if node.type == "Conv" else shape[1] * groups
+    return _Layer(node, last, bias, dtype, channels, len(shape) - 2)
+
+
+def _is_inference(norm: Node) -> bool:
+    # Before opset 14, it is the further outputs that ask for training.
+    is_training = norm.attrs.get("training_mode") or len(norm.outputs) > 1
+    return not is_training and bool(norm.attrs.get("spatial", 1))
+
+
+def _by_channel(value: OutAnchor | None, layer: _Layer) -> Constant | None:
+    """A constant that broadcasts against the layer's result by channel, as a vector."""
+    found = own_constant(value)
+    if found is None or len(found.shape) > (layer.node.outputs[0].fact.rank or 1):
+        return None
+    on_channel_axis = found.shape[::-1][layer.trailing :][:1]
+    if found.size == 1 or (found.size == layer.channels and on_channel_axis == (found.size,)):
+        return reshaped(found, (found.size,))
+    return None
+
+
+def _elementwise_map(node: Node, layer: _Layer) -> _Map | None:
+    result = layer.last.outputs[0]
+    operand = _by_channel(other_operand(node, result), layer)
+    if operand is None:
+        return None
+    if node.type == "Add":
+        return _Map(shift=operand)
+    if node.type == "Sub" and node.operand(0) is result:
+        return _Map(centre=operand)
+    if node.type == "Sub":
+        return _Map(factor=Tensor.of([-1], layer.dtype), shift=operand)
+    factor = operand if node.type == "Mul" else arithmetic("Div", 1.0, operand)
+    # A tiny factor would push ordinary weights among the subnormals, where digits are lost.
+    least = math.sqrt(np.finfo(layer.dtype.value).tiny)
+    is_tiny = isinstance(factor, Tensor) and bool((abs(factor.array()) < least).any())
+    return None if is_tiny else _Map(factor=factor)
+
+
+def _batch_norm_map(node: Node, layer: _Layer) -> _Map | None:
+    found = map(own_constant, node.operands()[1:])
+    vectors = [item for item in found if item is not None and item.shape == (layer.channels,)]
+    is_on_channels = layer.last.outputs[0].fact.rank == layer.trailing + 2
+    if len(vectors) != 4 or not is_on_channels or not _is_inference(node):
+        return None
+    scale, shift, mean, variance = vectors
+    deviation = arithmetic("Sqrt", arithmetic("Add", variance, node.attrs.get("epsilon", 1e-5)))
+    return _Map(mean, arithmetic("Div", scale, deviation), shift)
+
+
+def _fold(node: Node, layer: _Layer, step: _Map, rewriter: Rewriter) -> None:
+    old = layer.node
+    is_product = old.type == "MatMul"
+    if is_product and layer.bias is None and node.type in ("Add", "Sub"):
+        return  # That is the form of a MatMul with a bias already.
+    weight, bias = None, None
+    if step.factor is not None and (weight := _scaled_weight(layer, step.factor)) is None:
+        return
+    if layer.bias is not None and (bias := _bias_of(layer)) is None:
+        return
+    bias = _mapped_bias(layer, bias, step)
+    if not may_store(rewriter, *filter(None, (weight, bias))):
+        return
+
+    operands: list[Operand] = [old.operand(0), weight or old.operand(1)]
+    if bias is not None and not is_product:
+        operands += [bias, *old.operands()[3:]]
+    desc = replace(old.desc, attrs=old.attrs.without("beta"), inputs=untyped_inputs(len(operands)))
+    result = successor(rewriter, old, desc, operands, node).outputs[0]
+    if bias is not None and is_product:
+        result = rewriter.onnx(node, "Add", result, bias)
+    rewriter.replace(node.outputs[0], result)
+
+
+def _scaled_weight(layer: _Layer, factor: Constant) -> Constant | None:
+    node = layer.node
+    weight = own_constant(node.operand(1))
+    if weight is None:
+        return None
+    ones = (1,) * (len(weight.shape) - 1)
+    if factor.size > 1 and node.type == "ConvTranspose":
+        # Its axes are the input channels of all groups, then the output channels of one.
+        inputs, outputs = weight.shape[:2]
+        groups = layer.channels // outputs
+        by_group = reshaped(factor, (groups, 1, outputs))
+        by_input = expanded(by_group, (groups, inputs // groups, outputs))
+        factor = reshaped(by_input, (inputs, outputs, *ones[1:]))
+    elif node.type == "Conv" or node.attrs.get("transB"):
+        factor = reshaped(factor, (factor.size, *ones))
+    return cast(arithmetic("Mul", weight, factor), weight.dtype)
+
+
+def _bias_of(layer: _Layer) -> Constant | None:
+    if layer.node.type not in ("Gemm", "MatMul"):
+        bias = own_constant(layer.bias)
+        return bias if bias is not None and bias.shape == (layer.channels,) else None
+    bias, beta = _by_channel(layer.bias, layer), layer.node.attrs.get("beta", 1)
+    return bias if bias is None or beta == 1 else arithmetic("Mul", bias, beta)
+
+
+def _mapped_bias(layer: _Layer, bias: Constant | None, step: _Map) -> Constant | None:
+    if step.centre is not None:
+        bias = arithmetic("Sub", bias or 0.0, step.centre)
+    if step.factor is not None and bias is not None:
+        bias = arithmetic("Mul", bias, step.factor)
+    if step.shift is not None:
+        bias = step.shift if bias is None else arithmetic("Add", bias, step.shift)
+    # A batch norm's parameters may have another type than its input.
+    dtype = (layer.bias and layer.bias.fact.dtype) or layer.dtype
+    return bias and expanded(cast(bias, dtype), (layer.channels,))

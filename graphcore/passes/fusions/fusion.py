@@ -1,0 +1,102 @@
+"""What every fusion shares: which nodes it may absorb, and how it finds them after a cut."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.descs import OpDesc
+from graphpool.graphcore.ir.dtypes import DType
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.op_facts import ONNX
+from graphpool.graphcore.passes.base import Pass, Rule
+from graphpool.graphcore.passes.queries import is_private, producer, scalar
+from graphpool.graphcore.passes.rewriter import Operand, Rewriter
+
+NARROW_FLOATS = frozenset({DType.FLOAT16, DType.FLOAT32})
+"""For the ops that onnxruntime does not run in float64, or that compute in float32 inside."""
+
+_LONGEST_CHAIN = 3
+
+
+@dataclass(frozen=True)
+class Fusion(Pass):
+    """Unless it looks far, its rules are rooted at the last node of a short chain."""
+
+    exact: ClassVar[bool] = False
+
+    leading_ops: ClassVar[tuple[str, ...]] = ()
+    """The ops before a chain's last. After a merge, one may be all of the chain that is visited."""
+
+    def rules(self) -> list[tuple[str, Rule]]:
+        own = super().rules()
+        onwards = partial(_offer_readers, own)
+        return [*own, *((f"{ONNX}.{op_type}", onwards) for op_type in self.leading_ops)]
+
+
+def _offer_readers(rules: list[tuple[str, Rule]], node: Node, rewriter: Rewriter) -> None:
+    edits = rewriter.edits
+    for _ in range(0 if rewriter.weights is None else _LONGEST_CHAIN - 1):
+        reader = only_reader(node)
+        if reader is None:
+            return
+        for kind, rule in rules:
+            if kind == reader.kind and rewriter.edits == edits:
+                rule(reader, rewriter)
+        if rewriter.edits != edits:
+            return
+        node = reader
+
+
+def may_fuse(rewriter: Rewriter, *nodes: Node) -> bool:
+    """Whether none of these is kept, or is what a runtime would compute in integers.
+
+    A unit cannot see whether its inputs are dequantised, so it leaves their readers to the merge.
+    """
+    in_unit = rewriter.weights is None
+    return not any(
+        node.pinned
+        or node.has_control_edges
+        or any(
+            source.type == "DequantizeLinear"  # Vendors have one of their own.
+            or source.desc.traits.quantization
+            or (in_unit and source.desc.traits.data)
+            for source in node.in_data_nodes()
+        )
+        for node in nodes
+    )
+
+
+def private_producer(value: OutAnchor | None, *op_types: str) -> Node | None:
+    """The node behind a first output, if it is one of these ops and has no other reader."""
+    node = producer(value, *op_types)
+    return node if value and node and value.index == 0 and is_private(value) else None
+
+
+def only_reader(node: Node) -> Node | None:
+    """The one node that reads this one, by its first output."""
+    if not node.outputs or len(node.outputs[0].peers) != 1 or not is_private(node.outputs[0]):
+        return None
+    return next(iter(node.outputs[0].peers)).node
+
+
+def other_operand(node: Node, value: OutAnchor) -> OutAnchor | None:
+    return node.operand(1 if node.operand(0) is value else 0)
+
+
+def plain_number(node: Node, value: OutAnchor | None) -> float | None:
+    """The number in an operand of one element that does not raise the rank of the result."""
+    number = scalar(value)
+    if value is None or number is None:
+        return None
+    ranks = (other.fact.rank or 0 for other in node.in_data_peers() if other is not value)
+    return number if (value.fact.rank or 0) <= max(ranks, default=0) else None
+
+
+def successor(
+    rewriter: Rewriter, old: Node, desc: OpDesc, operands: list[Operand], before: Node
+) -> Node:
+    """A node with the name and the metadata of `old`, whose work it takes over."""
+    node = rewriter.add(old, desc, operands, before=before)
+    node.name = old.name
+    return node

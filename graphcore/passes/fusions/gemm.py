@@ -1,0 +1,136 @@
+"""Matrix products, with the biases, transposes and reshapes around them."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from graphpool.graphcore.ir.dtypes import FLOATS
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.standard import onnx_op
+from graphpool.graphcore.passes.base import rule
+from graphpool.graphcore.passes.fusions.fusion import (
+    Fusion,
+    may_fuse,
+    other_operand,
+    private_producer,
+    successor,
+)
+from graphpool.graphcore.passes.fusions.recipes import own_constant, transposed
+from graphpool.graphcore.passes.onnx.emit import viewed_as
+from graphpool.graphcore.passes.queries import constant, producer
+from graphpool.graphcore.passes.rewriter import Operand, Rewriter
+from graphpool.graphcore.shapes.facts import Shape
+
+_BIAS_IS_OPTIONAL = 11
+_FLAGS = ("transA", "transB")
+
+
+@dataclass(frozen=True)
+class Gemm(Fusion):
+    """Turn a product of two matrices, with its bias and transposes, into one Gemm.
+
+    `MatMul(a, Transpose(b)) + c` becomes `Gemm(a, b, c, transB=1)`. A Gemm between Reshapes that
+    only fold and unfold leading dims becomes a MatMul and an Add. It declines integers, and a bias
+    that may broadcast the product to a larger shape.
+    """
+
+    name: ClassVar[str] = "gemm"
+    leading_ops: ClassVar[tuple[str, ...]] = ("Flatten", "Gemm", "MatMul", "Reshape", "Transpose")
+
+    @rule("Add")
+    def bias(self, node: Node, rewriter: Rewriter) -> None:
+        for value in node.in_data_peers():
+            product, bias = private_producer(value, "Gemm", "MatMul"), other_operand(node, value)
+            if (
+                product is None
+                or bias is None
+                or product.operand(2)
+                or not _is_of_matrices(product)
+            ):
+                continue
+            if _fits(bias.fact.shape, value.fact.shape) and may_fuse(rewriter, product, node):
+                attrs = product.attrs.without("beta")
+                _replace(node, product, [*product.operands()[:2], bias], rewriter, **attrs)
+                return
+
+    @rule("Gemm", "MatMul")
+    def transposed_operand(self, node: Node, rewriter: Rewriter) -> None:
+        for index, flag in enumerate(_FLAGS):
+            transpose = producer(node.operand(index), "Transpose")
+            if transpose is not None and _may_absorb(node, transpose, rewriter):
+                operands: list[Operand] = [*node.operands()]
+                operands[index] = transpose.operand(0)
+                attrs = node.attrs | {flag: int(not node.attrs.get(flag))}
+                _replace(node, node, operands, rewriter, **attrs)
+                return
+
+    @rule("Transpose")
+    def transposed_result(self, node: Node, rewriter: Rewriter) -> None:
+        """`(A B)' = B' A'`. A runtime packs a constant ahead of time only as the second operand."""
+        product = private_producer(node.operand(0), "Gemm", "MatMul")
+        if product is None or product.operand(2) or constant(product.operand(1)):
+            return
+        if _may_absorb(product, node, rewriter):
+            flags = (int(not product.attrs.get(flag)) for flag in reversed(_FLAGS))
+            attrs = product.attrs | dict(zip(_FLAGS, flags, strict=True))
+            _replace(node, product, [product.operand(1), product.operand(0)], rewriter, **attrs)
+
+    @rule("Reshape")
+    def between_reshapes(self, node: Node, rewriter: Rewriter) -> None:
+        product, shape = private_producer(node.operand(0), "Gemm"), node.outputs[0].fact.shape
+        folding = product and private_producer(product.operand(0), "Flatten", "Reshape")
+        if product is None or folding is None or shape is None or len(shape) < 3:
+            return
+        source, weight, bias = folding.operand(0), _plain_weight(product), product.operand(2)
+        folded, result = folding.outputs[0].fact.shape, product.outputs[0].fact.shape
+        if not (source and weight and folded and result and shape[-1] == result[-1]):
+            return
+        is_by_column = bias is None or _fits(bias.fact.shape, (1, shape[-1]))
+        if not is_by_column or not may_fuse(rewriter, folding, product, node):
+            return
+        if not isinstance(shape[-1], int) or shape[-1] < 1:
+            return  # Equal counts of elements would not prove equal counts of rows.
+        if rows := viewed_as(rewriter, node, source, (*shape[:-1], folded[-1])):
+            desc = onnx_op("MatMul", node.desc.version, 2)
+            value = successor(rewriter, product, desc, [rows, weight], node).outputs[0]
+            value = value if bias is None else rewriter.onnx(node, "Add", value, bias)
+            rewriter.replace(node.outputs[0], value)
+
+
+def _is_of_matrices(product: Node) -> bool:
+    facts = [operand.fact for operand in product.in_data_peers()[:2]]
+    return all(fact.rank == 2 and fact.dtype in FLOATS for fact in facts)
+
+
+def _fits(bias: Shape | None, shape: Shape | None) -> bool:
+    """Whether broadcasting `bias` against `shape` is certain to give `shape`."""
+    if bias is None or shape is None or len(bias) > len(shape):
+        return False
+    pairs = zip(reversed(bias), reversed(shape), strict=False)
+    return all(own is not None and own in (1, dim) for own, dim in pairs)
+
+
+def _may_absorb(product: Node, transpose: Node, rewriter: Rewriter) -> bool:
+    return (
+        _is_of_matrices(product)
+        and tuple(transpose.attrs.get("perm", (1, 0))) == (1, 0)
+        and (product.type == "Gemm" or product.desc.version >= _BIAS_IS_OPTIONAL)
+        and may_fuse(rewriter, product, transpose)
+    )
+
+
+def _plain_weight(gemm: Node) -> Operand:
+    """The second operand of a MatMul that does what this Gemm does, apart from its bias."""
+    is_scaled = gemm.attrs.get("alpha", 1) != 1 or gemm.attrs.get("beta", 1) != 1
+    if is_scaled or gemm.attrs.get("transA") or not _is_of_matrices(gemm):
+        return None
+    if not gemm.attrs.get("transB"):
+        return gemm.operand(1)
+    weight = own_constant(gemm.operand(1))
+    return weight and transposed(weight)
+
+
+def _replace(
+    last: Node, product: Node, operands: list[Operand], rewriter: Rewriter, **attrs: Any
+) -> None:
+    desc = onnx_op("Gemm", product.desc.version, len(operands), **attrs)
+    rewriter.replace(last.outputs[0], successor(rewriter, product, desc, operands, last).outputs[0])

@@ -1,0 +1,89 @@
+"""Arithmetic on constants that reads no weight: the result is a recipe, evaluated at export."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphpool.graphcore import kernels
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.dtypes import FLOATS, TO_ONNX, DType
+from graphpool.graphcore.ir.standard import onnx_op
+from graphpool.graphcore.ir.tensors import Constant, Recipe, Tensor, Weight
+from graphpool.graphcore.limits import LARGE_WEIGHT_BYTES
+from graphpool.graphcore.passes.onnx.fold import MAX_RECIPE_STEPS, Fold
+from graphpool.graphcore.passes.queries import constant
+from graphpool.graphcore.passes.rewriter import Rewriter, int64s
+
+_OPSET = 13
+"""No recipe is written out as an op, so the model's own opset does not matter."""
+
+
+def own_constant(value: OutAnchor | None) -> Constant | None:
+    """A float constant to build on. A large one with other readers would be copied."""
+    found = constant(value)
+    if value is None or found is None or found.dtype not in FLOATS or not found.size:
+        return None
+    is_shared = len(value.peers) > 1 or value.node.pinned or getattr(found, "readers", 1) > 1
+    return None if is_shared and found.nbytes > LARGE_WEIGHT_BYTES else found
+
+
+def may_store(rewriter: Rewriter, *results: Constant) -> bool:
+    """Whether these are cheap to evaluate, and finite. For a unit, the merge checks the latter."""
+    weights = [result for result in results if isinstance(result, Weight)]
+    return (
+        all(np.isfinite(result.array()).all() for result in results if isinstance(result, Tensor))
+        and all(getattr(weight.source, "steps", 0) <= MAX_RECIPE_STEPS for weight in weights)
+        and all(weight.working_bytes <= Fold.max_memory for weight in weights)
+        and (not weights or rewriter.assume_finite(*weights))
+    )
+
+
+def arithmetic(op_type: str, *operands: Constant | float) -> Constant:
+    """An elementwise op, in the widest type of its operands and in float32 at least."""
+    tensors = [item for item in operands if isinstance(item, Tensor | Weight)]
+    dtype = max(DType.FLOAT32, *(item.dtype for item in tensors), key=lambda dtype: dtype.bits)
+    wide = [
+        cast(item, dtype) if isinstance(item, Tensor | Weight) else Tensor.of(item, dtype)
+        for item in operands
+    ]
+    return _step(op_type, wide, dtype, np.broadcast_shapes(*(item.shape for item in wide)))
+
+
+def cast(source: Constant, dtype: DType) -> Constant:
+    if source.dtype is dtype:
+        return source
+    return _step("Cast", [source], dtype, source.shape, to=TO_ONNX[dtype])
+
+
+def reshaped(source: Constant, shape: tuple[int, ...]) -> Constant:
+    if source.shape == shape:
+        return source
+    return _step("Reshape", [source, int64s(shape)], source.dtype, shape)
+
+
+def expanded(source: Constant, shape: tuple[int, ...]) -> Constant:
+    if source.shape == shape:
+        return source
+    return _step("Expand", [source, int64s(shape)], source.dtype, shape)
+
+
+def transposed(matrix: Constant) -> Constant:
+    return _step("Transpose", [matrix], matrix.dtype, matrix.shape[::-1])
+
+
+def ones(dtype: DType, shape: tuple[int, ...]) -> Constant:
+    result = expanded(Tensor.of(1, dtype), shape)
+    return replace(result, fill="ones") if isinstance(result, Weight) else result
+
+
+def _step(
+    op_type: str, operands: Sequence[Constant], dtype: DType, shape: tuple[int, ...], **attrs: Any
+) -> Constant:
+    desc = onnx_op(op_type, _OPSET, len(operands), **attrs)
+    recipe = Weight(dtype, shape, Recipe(desc, tuple(operands)))
+    literals = [item for item in operands if isinstance(item, Tensor)]
+    is_number = recipe.size == 1 and len(literals) == len(operands)
+    results = kernels.evaluate(desc, literals) if is_number else None
+    return recipe if results is None else results[0]

@@ -1,0 +1,114 @@
+"""Float arithmetic that takes fewer steps when it is grouped differently."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.tensors import Constant, Tensor
+from graphpool.graphcore.passes.base import rule
+from graphpool.graphcore.passes.fusions.fusion import (
+    Fusion,
+    may_fuse,
+    other_operand,
+    plain_number,
+    private_producer,
+)
+from graphpool.graphcore.passes.fusions.recipes import arithmetic, cast, may_store, own_constant
+from graphpool.graphcore.passes.queries import producer
+from graphpool.graphcore.passes.rewriter import Rewriter
+
+_SUMS = ("Add", "Sub")
+_PRODUCTS = ("Mul", "Div")
+
+
+class _Step(NamedTuple):
+    """An op on one value and a constant."""
+
+    source: OutAnchor
+    operand: Constant
+    is_inverse: bool
+    """It subtracts, or divides."""
+
+
+@dataclass(frozen=True)
+class Regroup(Fusion):
+    """Combine consecutive constant scales or biases, and divide by a root directly.
+
+    `x * 2 * 3` becomes `x * 6`, `x + 1 + 2` becomes `x + 3`, and `x * (1 / Sqrt(v))` becomes
+    `x / Sqrt(v)`. It declines numbers that undo each other, since the step between them may
+    overflow or round on purpose, and a sum that would lose an epsilon.
+    """
+
+    name: ClassVar[str] = "regroup"
+    leading_ops: ClassVar[tuple[str, ...]] = (*_SUMS, *_PRODUCTS, "Reciprocal")
+
+    @rule("Mul")
+    def inverse_root(self, node: Node, rewriter: Rewriter) -> None:
+        """A root is never so small that its inverse overflows, nor so large that it underflows."""
+        for value in node.in_data_peers():
+            inverse = private_producer(value, "Div", "Reciprocal")
+            root = inverse and producer(inverse.operands()[-1], "Sqrt")
+            if inverse is None or root is None:
+                continue
+            is_inverse = inverse.type != "Div" or plain_number(inverse, inverse.operand(0)) == 1
+            if is_inverse and may_fuse(rewriter, inverse, node):
+                rewriter.rewrite(node, "Div", other_operand(node, value), root.outputs[0])
+                return
+
+    @rule(*_SUMS, *_PRODUCTS)
+    def two_constants(self, node: Node, rewriter: Rewriter) -> None:
+        family = _SUMS if node.type in _SUMS else _PRODUCTS
+        second = _step_of(node)
+        inner = second and private_producer(second.source, *family)
+        first = inner and _step_of(inner)
+        if not (second and inner and first and may_fuse(rewriter, inner, node)):
+            return
+        joined = _joined(first, second, family)
+        if joined is not None and may_store(rewriter, joined):
+            rewriter.rewrite(node, inner.type, first.source, joined)
+
+
+def _step_of(node: Node) -> _Step | None:
+    is_inverse = node.type in ("Div", "Sub")
+    for side in (1,) if is_inverse else (1, 0):
+        source, operand = node.operand(1 - side), own_constant(node.operand(side))
+        if source is not None and operand is not None:
+            return _Step(source, operand, is_inverse)
+    return None
+
+
+def _joined(first: _Step, second: _Step, family: tuple[str, str]) -> Constant | None:
+    """The operand with which the first op does the work of both."""
+    left, right = first.operand, second.operand
+    sizes = zip(reversed(left.shape), reversed(right.shape), strict=False)
+    if any(1 not in pair and pair[0] != pair[1] for pair in sizes):
+        return None
+    is_opposed = first.is_inverse != second.is_inverse
+    joined = cast(arithmetic(family[is_opposed], left, right), left.dtype)
+    literals = (item for item in (left, right, joined) if isinstance(item, Tensor))
+    numbers = [item.array().item() for item in literals if item.size == 1]
+    if joined.size > max(left.size, right.size):
+        return None
+    if len(numbers) < 3:
+        # Nothing is known of a weight's elements, so a number beside it might be an epsilon.
+        is_safe = not numbers or (family is _PRODUCTS and _is_moderate(numbers[0], joined))
+        return joined if is_safe and not first.is_inverse else None
+    if not np.isfinite(numbers).all() or 0 in numbers:
+        return None
+    a, b, both = map(Fraction, numbers)
+    if family is _SUMS:
+        b = -b if is_opposed else b
+        return joined if (a > 0) == (b > 0) and a + b == both else None
+    b = 1 / b if is_opposed else b
+    is_one_way = (abs(a) - 1) * (abs(b) - 1) >= 0
+    return joined if is_one_way and all(_is_moderate(n, joined) for n in numbers) else None
+
+
+def _is_moderate(factor: float, joined: Constant) -> bool:
+    """Far from overflow and underflow. A half stays too, as runtimes know a Gelu by it."""
+    least = float(np.sqrt(np.finfo(joined.dtype.value).tiny))
+    return factor != 0.5 and least <= abs(factor) <= 1 / least
