@@ -43,6 +43,7 @@ def read_source(
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     keep: Iterable[str] = (),
+    opset: int | None = None,
     weights_dir: str | os.PathLike[str] | None = None,
 ) -> Source:
     """Read a model file, an `onnx.ModelProto` or a built `Graph`."""
@@ -50,6 +51,8 @@ def read_source(
     if isinstance(model, Graph) or (is_file and format_of(Path(model)) == "ge"):
         from graphpool.graphcore.formats.ge import built, reader
 
+        if opset is not None:
+            raise InputError("--opset applies to ONNX models only: leave it out")
         if dims or shapes:
             raise InputError(
                 "--dim and --shape do not apply to a GE graph, where every tensor states its own "
@@ -67,4 +70,9 @@ def read_source(
         raise InputError(
             f"a model is a path, an onnx.ModelProto or a built Graph, not a {type(model).__name__}"
         )
-    return read_model(model, dims=dims, shapes=shapes, keep=keep)
+    source = read_model(model, dims=dims, shapes=shapes, keep=keep)
+    if opset is not None:
+        from graphpool.graphcore.formats.onnx.opset import raise_opset
+
+        raise_opset(source, opset)
+    return source

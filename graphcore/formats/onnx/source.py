@@ -10,6 +10,7 @@ from graphpool.graphcore.formats.onnx import writer
 from graphpool.graphcore.formats.onnx.attributes import AttributeTable
 from graphpool.graphcore.formats.onnx.interface import Interface, type_text
 from graphpool.graphcore.formats.onnx.schema import pb
+from graphpool.graphcore.formats.onnx.validity import require_valid_nodes
 from graphpool.graphcore.formats.source import ModelFormat
 from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.flat import FlatModel
@@ -35,6 +36,9 @@ class OnnxSource:
     originals: list[Original] = field(default_factory=list)
     """What each node was read from, by its `origin`; for a `NetOutput`, the graph."""
     format: ModelFormat = "onnx"
+    raised_ir_version: int | None = None
+    unlisted_inputs: set[str] = field(default_factory=set)
+    """The constants that the raised IR version no longer lists among the inputs."""
 
     @property
     def graph_name(self) -> str:
@@ -45,6 +49,10 @@ class OnnxSource:
         graph = self.proto.graph
         inputs = [(value.name, type_text(value.type)) for value in graph.input]
         return inputs, [(value.name, type_text(value.type)) for value in graph.output]
+
+    def require_valid_nodes(self) -> None:
+        nodes = (item for item in self.originals if isinstance(item, pb.NodeProto))
+        require_valid_nodes(nodes, {entry.domain: entry.version for entry in self.proto.opset_import})
 
     def write(
         self, compiled: FlatModel, path: Path, files: OutputFiles, external_data: bool

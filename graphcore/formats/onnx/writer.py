@@ -79,6 +79,8 @@ class _Writer:
     def model(self) -> Pieces:
         graph = self._graph(self._graphs[0])
         header = pb.ModelProto(**_fields_except(self._source.proto, "graph", "functions"))
+        if self._source.raised_ir_version is not None:
+            header.ir_version = self._source.raised_ir_version
         opsets = {"": OLDEST_OPSET} | self._source.opsets
         imported = set()
         for entry in header.opset_import:
@@ -219,7 +221,8 @@ class _Writer:
 
         is_root = graph is self._graphs[0]
         if is_root:
-            proto.input.extend(map(interface.fixed_input, original.input))
+            listed = (v for v in original.input if v.name not in self._source.unlisted_inputs)
+            proto.input.extend(map(interface.fixed_input, listed))
         for node in () if is_root else graph.inputs:
             formal = self._original(graph, node)
             assert isinstance(formal, pb.ValueInfoProto)
@@ -231,9 +234,10 @@ class _Writer:
             graph.descs[sink].inputs,
         )
         for name, value, port in zip(*results, strict=True):
-            declare(
-                proto.output, outputs[name] if name else _declaration_of(port.desc.dtype), value
-            )
+            # ONNX infers no type for a body's result that has become an initializer.
+            is_declared = name and (is_root or outputs[name].type.WhichOneof("value"))
+            declared = outputs[name] if is_declared else _declaration_of(port.desc.dtype)
+            declare(proto.output, declared, value)
             if is_root and interface.fixes_sizes and port.desc.shape != UNKNOWN_RANK:
                 fill_shape(proto.output[-1], port.desc.shape)
         for declared, value in self._types_of_unknown_ops(graph, first_values):
