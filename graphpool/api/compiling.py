@@ -37,4 +37,6 @@ def compile(
 
     submission = prepare_submission(model, options)
     job, ticket = submission.job, submission.ticket
-    return Result(submission, run_embedded(job, ticket, workers=workers, on_progress=on_progress))
+    with submission.suspecting_the_model():
+        outcome = run_embedded(job, ticket, workers=workers, on_progress=on_progress)
+    return Result(submission, outcome)

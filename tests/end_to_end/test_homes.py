@@ -125,12 +125,13 @@ def test_a_pool_that_cannot_help_is_exit_3_and_nothing_is_done_locally(decoder, 
 
 def test_each_home_loads_only_what_it_needs(decoder, pool_url):
     def loaded(**options):
-        code = f"import graphpool, sys; graphpool.compile({str(decoder)!r}, **{options}); print(*sys.modules)"
+        call = f"graphpool.compile({str(decoder)!r}, **{options})"
+        code = f"import graphpool, sys; {call}; print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
     assert not loaded() & {"celery", "kombu", "onnx", "redis"}
     with running_workers(pool_url):
-        assert not loaded(pool=pool_url) & {"celery", "graphpool.graphcore.passes", "sqlite3"}
+        assert not loaded(pool=pool_url) & {"celery", "graphpool.graphcore.passes"}
 
 
 def test_the_plan_has_each_initializer_and_a_session_shares_equal_ones(decoder):

@@ -72,7 +72,7 @@ def test_metadata_and_names_survive_and_the_source_is_untouched():
     result = compiled(model)
     assert model.SerializeToString() == before
     assert list(result.graph.node[:2]) == [
-        helper_with_input(model.graph.node[2], "x"),
+        with_first_input(model.graph.node[2], "x"),
         model.graph.node[3],
     ]
     for holder in (model, result):
@@ -80,7 +80,7 @@ def test_metadata_and_names_survive_and_the_source_is_untouched():
     assert result == model
 
 
-def helper_with_input(node, first):
+def with_first_input(node, first):
     copy = onnx.NodeProto()
     copy.CopyFrom(node)
     copy.input[0] = first
@@ -165,7 +165,8 @@ def test_functions_nest_and_take_attributes_defaults_and_omitted_inputs():
     text = """g (float[3] x) => (float[3] y) {
         a = my.Outer<slope = 0.5>(x) b, same = my.Outer(a) y = my.Clamp(b, , same) }
         <domain: "my", opset_import: ["" : 18, "my" : 1]>
-        Outer <slope> (v) => (r, w) { r = my.Inner<k: float = @slope>(v) w = ReduceMax<keepdims = 0>(r) }
+        Outer <slope> (v) => (r, w) {
+            r = my.Inner<k: float = @slope>(v) w = ReduceMax<keepdims = 0>(r) }
         <domain: "my", opset_import: ["" : 18]>
         Inner <k: float = 0.25> (v) => (r) { h = Neg(v) r = LeakyRelu<alpha: float = @k>(h) }
         <domain: "my", opset_import: ["" : 18]>
@@ -196,8 +197,8 @@ def test_a_sparse_initializer_is_carried():
 
 
 def test_outputs_that_become_one_value_keep_their_own_names():
-    text = """g (float[2] x) => (float[2] a, float[2] b, float[1] k, float[1] m) <float[1] w = {2}> {
-        a = Exp(x) b = Exp(x) k = Neg(w) m = Neg(w) }"""
+    text = """g (float[2] x) => (float[2] a, float[2] b, float[1] k, float[1] m)
+        <float[1] w = {2}> { a = Exp(x) b = Exp(x) k = Neg(w) m = Neg(w) }"""
     assert ops(compiled(parse(text))) == {"Exp": 1, "Identity": 1}
 
 

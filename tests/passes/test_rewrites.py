@@ -318,7 +318,8 @@ SEQUENCES = [
     case(
         "pieces",
         X,
-        "s = SplitToSequence<axis=1>(x, n) u = SequenceAt(s, p0) v = SequenceAt(s, p1) y = Sub(u, v)",
+        "s = SplitToSequence<axis=1>(x, n) u = SequenceAt(s, p0) v = SequenceAt(s, p1)"
+        " y = Sub(u, v)",
         "Split Sub",
         POSITIONS + ", int64 n = {2}",
     ),

@@ -82,7 +82,7 @@ class Inliner:
     def _rename(self, body: pb.GraphProto, names: dict[str, str], prefix: str) -> None:
         def renamed(name: str) -> str:
             if name not in names:
-                names[name] = self._values.claim(name, f"{prefix}/{name}")
+                names[name] = self._values.claim(name)
             return names[name]
 
         for graph in (body, *_nested_graphs(body.node)):

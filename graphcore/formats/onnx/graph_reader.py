@@ -64,9 +64,10 @@ class ModelReader:
         return desc
 
     def _convert(self, node: pb.NodeProto, input_count: int, outputs: Sequence[str]) -> OpDesc:
+        words = (node.op_type, node.domain, *(attribute.name for attribute in node.attribute))
+        if not node.op_type or not all(isinstance(word, str) for word in words):
+            raise InputError("its op type is empty, or a name in it is not UTF-8")
         domain = conventions.ir_domain(node.domain)
-        if not isinstance(node.op_type, str) or not node.op_type:
-            raise InputError("it has no valid op type")
         if (domain, node.op_type) == (ONNX, "Constant"):
             if len(node.attribute) != 1 or len(outputs) != 1 or input_count:
                 raise InputError("a Constant has one attribute, one output and no input")

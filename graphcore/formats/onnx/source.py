@@ -52,7 +52,9 @@ class OnnxSource:
 
     def require_valid_nodes(self) -> None:
         nodes = (item for item in self.originals if isinstance(item, pb.NodeProto))
-        require_valid_nodes(nodes, {entry.domain: entry.version for entry in self.proto.opset_import})
+        require_valid_nodes(
+            nodes, {entry.domain: entry.version for entry in self.proto.opset_import}
+        )
 
     def write(
         self, compiled: FlatModel, path: Path, files: OutputFiles, external_data: bool
