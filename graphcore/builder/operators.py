@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphpool.graphcore.builder.constants import held_value, linked_value
-from graphpool.graphcore.builder.ports import Input, Output, Ports
+from graphpool.graphcore.builder.ports import Input, Output, Ports, arriving
 from graphpool.graphcore.builder.values import as_attribute, as_declared
 from graphpool.graphcore.errors import GraphError, InputError, unknown_name
 from graphpool.graphcore.ir.attrs import Attrs
 from graphpool.graphcore.ir.descs import UNSET_TENSOR, Declared, OpDesc, Port, TensorDesc
-from graphpool.graphcore.ir.layouts import Format
 from graphpool.graphcore.ir.node import Node, describe_node
 from graphpool.graphcore.ir.tensors import Tensor
 
@@ -117,10 +116,7 @@ class Operator:
     def operand_desc(self, key: str | int) -> TensorDesc:
         """What arrives at an input: its desc, in its source's format unless it has one itself."""
         port = self._input(key)
-        desc = replace(port.desc, attrs=Attrs(), extra=Attrs(), size=0)
-        if port.copied is None or desc.format != Format.ND or desc.shape != port.copied.shape:
-            return desc
-        return replace(desc, format=port.copied.format, origin_format=port.copied.origin_format)
+        return arriving(port.desc, port.copied)
 
     def add_control_input(self, predecessor: Operator) -> None:
         """Make this operator wait for another."""
@@ -323,5 +319,9 @@ def values_of(items: Operator | Output | Sequence[Operator | Output]) -> list[Ou
     for item in items if isinstance(items, list | tuple) else [items]:
         if not isinstance(item, Operator | Output):
             raise GraphError(f"a result is an operator or an output handle, not {item!r}")
+        if isinstance(item, Operator) and not item.outputs:
+            needs = " and ".join(item.omissions())
+            problem = f"needs {needs}" if needs else "has no outputs: make it a target"
+            raise GraphError(f"{item} {problem}")
         values += item.outputs if isinstance(item, Operator) else [item]
     return values

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from graphpool.graphcore.errors import GraphError, unknown_name
+from graphpool.graphcore.ir.attrs import NO_ATTRS
 from graphpool.graphcore.ir.descs import DEFAULT_TENSOR, Declared, TensorDesc
 from graphpool.graphcore.ir.layouts import Format
 
@@ -67,6 +69,15 @@ class Input:
             attrs = desc.attrs | stored | {"origin_format_is_set": False}
             desc = replace(desc, format=desc.origin_format, shape=desc.origin_shape, attrs=attrs)
         self.desc = desc
+
+
+@lru_cache(maxsize=1024)
+def arriving(own: TensorDesc, source: TensorDesc | None) -> TensorDesc:
+    """An input's type and layout alone. If its own format is `ND`, the source's says more."""
+    desc = replace(own, attrs=NO_ATTRS, extra=NO_ATTRS, size=0)
+    if source is None or own.format != Format.ND or own.shape != source.shape:
+        return desc
+    return replace(desc, format=source.format, origin_format=source.origin_format)
 
 
 Port = TypeVar("Port", Input, Output)

@@ -18,6 +18,8 @@ from graphpool.graphcore.ir.tensors import Tensor
 DTypeLike: TypeAlias = str | np.dtype[Any] | type[np.generic]
 
 _PYTHON_DTYPES = {"i": DType.INT32, "f": DType.FLOAT32, "c": DType.COMPLEX64}
+_HOLDS = {"b": "b", "i": "bi", "u": "bi", "f": "bif", "c": "bifc"}
+"""By numpy's letter for a kind of dtype: the kinds of Python number that it takes."""
 _AS_THEY_ARE = (bool, int, float, str, bytes, np.generic, TensorDesc, EmptyList)
 _DTYPE_NUMBERS = ("dst_type", "dtype")
 
@@ -69,8 +71,12 @@ def as_tensor(value: Any, like: DType | None = None) -> Tensor:
         dtype = DType(array.dtype.name)
         if not hasattr(value, "dtype"):
             dtype = _PYTHON_DTYPES.get(array.dtype.kind, dtype)
-            if like in NUMPY_DTYPES and np.can_cast(dtype.value, str(like), "same_kind"):
-                dtype = like or dtype
+            if (
+                like
+                and like in NUMPY_DTYPES
+                and array.dtype.kind in _HOLDS[np.dtype(like.value).kind]
+            ):
+                dtype = like
         return Tensor.of(value, dtype)
     except (ValueError, OverflowError) as error:
         raise GraphError(f"cannot make a constant of this value: {error}") from error

@@ -65,6 +65,7 @@ class _ModelReader:
         self._weights_dir = weights_dir
         self._source = GeSource(path, b"")
         self._values = ValueReader(self._source.weights)
+        self._known_names: dict[object, tuple[port_names.Names, Attrs]] = {}
 
     def read(self) -> GeSource:
         source, proto = self._source, self._proto
@@ -85,14 +86,12 @@ class _ModelReader:
         source.opaque_in_graphs[graph.name] = opaque_part(proto)
         edges = []
         for node, op in enumerate(proto.op):
-            lists = {
-                entry.key: entry.value.list for entry in op.attr if entry.key in _NOT_ATTRIBUTES
-            }
+            lists = {key: entry.value for entry in op.attr if (key := entry.key) in _NOT_ATTRIBUTES}
             positions = lists.pop(LINK_ORDER, None)
             source.states_link_order |= positions is not None
-            edges.append(Edges(op.input, () if positions is None else positions.i))
+            edges.append(Edges(op.input, () if positions is None else positions.list.i))
             try:
-                desc = self._op(op, _name_spelling(lists), graph.name)
+                desc = self._op(op, lists, graph.name)
             except InputError as error:
                 raise InputError(
                     f"{describe_node(op.type, op.name, graph.name)}: {error}"
@@ -112,14 +111,13 @@ class _ModelReader:
             raise InputError(f"the inputs or outputs of graph {graph.name!r}: {error}") from error
         return graph
 
-    def _op(self, op: Message, spelling: Spelling, graph: str) -> OpDesc:
+    def _op(self, op: Message, name_lists: dict[str, Message], graph: str) -> OpDesc:
         if not op.type:
             raise InputError("it has no type")
         attrs, extra = self._values.attributes(op.attr, _NOT_ATTRIBUTES)
         if "value" in extra.get(TENSOR_DESCS, ()) and "value" not in attrs:
             self._load_value(op, attrs, graph)
-        names = port_names.meaning_of(spelling, len(op.input_desc), len(op.output_desc))
-        extra |= differences(spelling, port_names.our_spelling(names))
+        names, note = self._names(name_lists, len(op.input_desc), len(op.output_desc))
         lists: dict[str, Any] = {ours: tuple(getattr(op, key)) for key, ours in LIST_FIELDS.items()}
         return OpDesc(
             op.type,
@@ -131,9 +129,19 @@ class _ModelReader:
             declared_inputs=names.declared_inputs,
             declared_outputs=names.declared_outputs,
             declared_attrs=names.declared_attrs,
-            extra=Attrs(extra),
+            extra=note | extra if extra else note,
             **lists,
         )
+
+    def _names(self, lists: dict[str, Message], *counts: int) -> tuple[port_names.Names, Attrs]:
+        """The names, and the note on their spelling. Most ops repeat another's."""
+        key = counts, *((name, held.SerializeToString()) for name, held in lists.items())
+        if key not in self._known_names:
+            spelling = _name_spelling({name: held.list for name, held in lists.items()})
+            names = port_names.meaning_of(spelling, *counts)
+            note = differences(spelling, port_names.our_spelling(names))
+            self._known_names[key] = names, Attrs(note)
+        return self._known_names[key]
 
     def _ports(
         self, names: Iterable[str], descs: Iterable[Message], optional: frozenset[str]

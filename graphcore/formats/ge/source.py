@@ -62,6 +62,9 @@ class GeSource:
             [(references[value], types[value]) for value in results or root.outputs],
         )
 
+    def require_valid_nodes(self) -> None:
+        """GE's ops have no schemas to check against."""
+
     def write(
         self, compiled: FlatModel, path: Path, files: OutputFiles, external_data: bool
     ) -> None:

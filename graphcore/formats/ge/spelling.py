@@ -7,6 +7,7 @@ as long as that still says what the desc now means.
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.ir.attrs import NO_ATTRS, Attrs
 
 Spelling: TypeAlias = dict[str, Any]
@@ -25,4 +26,7 @@ def differences(found: Spelling, ours: Spelling) -> dict[str, Any]:
 def as_found(ours: Spelling, extra: Attrs, meaning_of: Callable[[Spelling], object]) -> Spelling:
     omitted, respelled = extra.get(_OMITTED, ()), extra.get(_RESPELLED, NO_ATTRS)
     found = {key: value for key, value in ours.items() if key not in omitted} | dict(respelled)
-    return found if found == ours or meaning_of(found) == meaning_of(ours) else ours
+    try:
+        return found if found == ours or meaning_of(found) == meaning_of(ours) else ours
+    except InputError:  # The desc has changed so much that the file's spelling makes no sense.
+        return ours

@@ -38,6 +38,7 @@ class ValueReader:
     def __init__(self, weights: WeightStore) -> None:
         self._weights = weights
         self._descs: dict[bytes, TensorDesc] = {}
+        self._values: dict[bytes, Any] = {}
         self.withheld: dict[bytes, int] = {}
         """The slot of each serialised `AttrDef` that stays behind. Equal ones share a slot."""
 
@@ -113,12 +114,15 @@ class ValueReader:
         return TensorDesc(shape, attrs=Attrs(attrs), extra=Attrs(extra), **meaning)
 
     def _value(self, attribute: Message) -> Any:
-        try:
-            return self._mapped(attribute)
-        except _UnmappedError:
-            sort_attributes(attribute)
-            key = attribute.SerializeToString()
-            return Withheld(self.withheld.setdefault(key, len(self.withheld)))
+        key = attribute.SerializeToString()
+        if key not in self._values:
+            try:
+                self._values[key] = self._mapped(attribute)
+            except _UnmappedError:
+                sort_attributes(attribute)
+                slot = self.withheld.setdefault(attribute.SerializeToString(), len(self.withheld))
+                self._values[key] = Withheld(slot)
+        return self._values[key]
 
     def _mapped(self, attribute: Message) -> Any:
         kind, items = attribute.WhichOneof("value"), None

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,10 +16,10 @@ from graphpool.graphcore.formats.ge import port_names
 from graphpool.graphcore.formats.ge.carriers import as_text, is_text
 from graphpool.graphcore.formats.ge.conventions import LIST_FIELDS, LIST_KINDS, TENSOR_DESCS
 from graphpool.graphcore.formats.ge.edges import value_references, written_edges
-from graphpool.graphcore.formats.ge.schema import Message, ModelDef, sort_attributes
+from graphpool.graphcore.formats.ge.schema import Message, ModelDef, OpDef, sort_attributes
 from graphpool.graphcore.formats.ge.spelling import as_found
 from graphpool.graphcore.formats.ge.value_writer import ValueWriter, tensor_desc
-from graphpool.graphcore.ir.attrs import NO_ATTRS
+from graphpool.graphcore.ir.attrs import NO_ATTRS, Attrs
 from graphpool.graphcore.ir.descs import OpDesc, TensorDesc
 from graphpool.graphcore.ir.flat import NO_MARKS, NONE, FlatGraph, FlatModel
 from graphpool.graphcore.ir.standard import constant_in
@@ -72,6 +72,7 @@ class _ModelWriter:
         self._model = model
         self._store = store
         self._values = ValueWriter(source.weights, source.withheld)
+        self._name_lists = cache(_name_lists)
 
     def write(self) -> Message:
         proto = ModelDef.FromString(self._source.header)
@@ -104,7 +105,7 @@ class _ModelWriter:
             )
             self._rejoin(op, graph.origins[node])
 
-    def _op(self, op: Message, desc: OpDesc, positions: Any) -> None:
+    def _op(self, op: Message, desc: OpDesc, positions: Sequence[int] | None) -> None:
         op.type, op.stream_id = desc.type, desc.stream_id
         for theirs, ours in LIST_FIELDS.items():
             getattr(op, theirs).extend(getattr(desc, ours))
@@ -114,7 +115,9 @@ class _ModelWriter:
         if (value := constant_in(desc)) is not None:
             desc = self._placed(desc, value)
         self._values.attributes(op.attr, desc.attrs, desc.extra)
-        _add_name_lists(op, desc, positions)
+        op.MergeFromString(self._name_lists(port_names.names_of(desc), desc.extra))
+        if positions is not None:
+            _add_list(op, port_names.LINK_ORDER, positions)
         op.attr.sort(key=lambda entry: entry.key)
 
     def _placed(self, desc: OpDesc, value: Constant) -> OpDesc:
@@ -139,26 +142,26 @@ class _ModelWriter:
             op.has_out_attr = True  # Every op that GE makes has it.
 
 
-def _add_name_lists(op: Message, desc: OpDesc, positions: Any) -> None:
-    meaning_of = partial(
-        port_names.meaning_of, input_count=len(desc.inputs), output_count=len(desc.outputs)
-    )
-    ours = port_names.our_spelling(port_names.names_of(desc))
-    try:
-        lists = as_found(ours, desc.extra, meaning_of)
-    except InputError:  # With other ports, the file's spelling makes no sense.
-        lists = ours
+def _name_lists(names: port_names.Names, extra: Attrs) -> bytes:
+    """A serialised `OpDef` that has only the attributes that hold these names."""
+    counts = len(names.inputs), len(names.outputs)
+    ours = port_names.our_spelling(names)
+    lists = as_found(ours, extra, lambda spelling: port_names.meaning_of(spelling, *counts))
     typed = lists.pop(port_names.TYPED, ())
-    if positions is not None:
-        lists[port_names.LINK_ORDER] = positions
+    op = OpDef()
     for key, items in lists.items():
-        attribute = op.attr.add(key=key).value
-        attribute.SetInParent()
-        kind = "s" if key in port_names.NAME_LISTS else "i"
-        if key in typed:
-            attribute.list.val_type = LIST_KINDS.index(kind)
-        if items:
-            getattr(attribute.list, kind).extend(map(str.encode, items) if kind == "s" else items)
+        _add_list(op, key, items, is_typed=key in typed)
+    return bytes(op.SerializeToString())
+
+
+def _add_list(op: Message, key: str, items: Sequence[Any], *, is_typed: bool = False) -> None:
+    attribute = op.attr.add(key=key).value
+    attribute.SetInParent()
+    kind = "s" if key in port_names.NAME_LISTS else "i"
+    if is_typed:
+        attribute.list.val_type = LIST_KINDS.index(kind)
+    if items:
+        getattr(attribute.list, kind).extend(map(str.encode, items) if kind == "s" else items)
 
 
 def _unique_names(graph: FlatGraph) -> list[str]:
