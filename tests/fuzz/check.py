@@ -1,7 +1,7 @@
 """Compiles a case, and holds the result to the policy."""
 
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from unittest import mock
 
@@ -46,7 +46,11 @@ def inexact_passes():
 def compile_case(case):
     """The compiled model, and the rewrites of each pass."""
     skip = sorted({*case.skip, *(inexact_passes() if case.exact_only else ())})
-    submission = prepare_submission(case.model, {"skip": skip, "split": case.split})
+    # Shrinking may have removed the only input that has a fixed dim.
+    named = {dim.dim_param for value in case.model.graph.input for dim in _dims_of(value)}
+    dims = {name: size for name, size in case.dims.items() if name in named}
+    options = {"skip": skip, "split": case.split, "dims": dims, "opset": case.opset}
+    submission = prepare_submission(case.model, options)
     with mock.patch.object(cuts, "REACH", case.reach or cuts.REACH):
         layout, units = stages.prepare(submission.job)
     results = {key: stages.compile_unit(unit) for key, unit in units.items()}
@@ -98,7 +102,7 @@ def check(case, runs=None):
         with _noting_float_folds() as folded:
             verdict.compiled, verdict.rewrites = compile_case(case)
         verdict.fault = "interface"
-        _check_interface(case.model, verdict.compiled)
+        _check_interface(case, verdict.compiled)
         verdict.fault = "checker"
         onnx.checker.check_model(verdict.compiled, full_check=True)
         verdict.fault = "load"
@@ -123,16 +127,26 @@ def _has_scan(model):
 
 
 def _check_facts(model, runs):
-    oracle = Oracle(model)
-    for feed, _ in runs:
-        oracle.check(feed)
+    with suppress(*REFUSALS):  # The oracle drops declared shapes, which a Scan may not run without.
+        oracle = Oracle(model)
+        for feed, _ in runs:
+            oracle.check(feed)
 
 
-def _check_interface(original, compiled):
-    assert list(compiled.graph.input) == list(original.graph.input), "the inputs have changed"
-    assert list(compiled.opset_import) == list(original.opset_import), "the opset has changed"
-    for before, after in zip(original.graph.output, compiled.graph.output, strict=True):
-        assert before == after, f"the output {before.name} has changed"
+def _dims_of(value):
+    return value.type.tensor_type.shape.dim
+
+
+def _check_interface(case, compiled):
+    def signature(value):
+        declared = value.type.tensor_type
+        return (value.name, declared.elem_type, len(_dims_of(value))) if case.dims else value
+
+    opsets = [(entry.domain, entry.version) for entry in compiled.opset_import]
+    assert opsets == [("", case.opset or case.model.opset_import[0].version)], opsets
+    for side in ("input", "output"):
+        before, after = (getattr(model.graph, side) for model in (case.model, compiled))
+        assert [*map(signature, before)] == [*map(signature, after)], f"the {side}s have changed"
 
 
 def _check_results(model, feed, expected, actual, exact, fused):

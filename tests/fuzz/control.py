@@ -1,7 +1,7 @@
 """Motifs with bodies, which capture what is in scope and compute more than is used; sequences."""
 
 import numpy as np
-from onnx import helper
+from onnx import ValueInfoProto, helper
 
 from tests.fuzz.builder import NUMBERS, Value, as_dim, motif, need, product, static
 from tests.fuzz.layout import resized, size_of
@@ -11,9 +11,11 @@ _MAX_DEPTH = 3
 
 def _graph(b, scope, inputs, outputs):
     def declared(value):
-        return value.declared(list(map(static, value.shape)))
+        return value.declared(list(map(static, value.shape)) if b.chance(0.8) else None)
 
-    inputs, outputs = list(map(declared, inputs)), list(map(declared, outputs))
+    is_typed = b.chance(0.85)
+    inputs = list(map(declared, inputs))
+    outputs = [declared(v) if is_typed else ValueInfoProto(name=v.name) for v in outputs]
     return helper.make_graph(scope.nodes, b.name("body"), inputs, outputs, scope.initializers)
 
 

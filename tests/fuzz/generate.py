@@ -1,7 +1,7 @@
 """From a seed to a model, its feeds, and the way to compile it."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import onnx
@@ -24,6 +24,8 @@ class Case:
     exact_only: bool = False
     """Leave out the passes that may round, so that the others are held to every bit."""
     skip: tuple = ()
+    opset: int | None = None
+    dims: dict = field(default_factory=dict)
 
 
 @cache
@@ -65,9 +67,20 @@ def generate(seed):
     inputs = [declaration for _, declaration, _ in b.inputs]
     graph = helper.make_graph(root.nodes, "fuzz", inputs, declared, root.initializers)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
-    feeds = [_feed(b, world) for world in range(WORLDS)]
-    reach = draw.choice([None, 1, 2, 4])
-    return Case(model, feeds, reach, split=b.chance(0.85), exact_only=b.chance(0.2))
+    worlds, dims = range(WORLDS), {}
+    if b.chance(0.08):
+        sizes, name = b.choice(*b.symbols.items())
+        dims[name] = b.choice(*sizes)
+        worlds = [world for world in worlds if sizes[world] == dims[name]]
+    return Case(
+        model,
+        [_feed(b, world) for world in worlds],
+        reach=draw.choice([None, None, 2, 4, 8]),
+        split=b.chance(0.85),
+        exact_only=b.chance(0.2),
+        opset=draw.randint(opset, newest) if b.chance(0.15) else None,
+        dims=dims,
+    )
 
 
 def _feed(b, world):

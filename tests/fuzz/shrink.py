@@ -19,7 +19,8 @@ def explain(case):
     cures = [name for name in suspects if not check(replace(case, skip=(name,))).fault]
     lines = [
         f"{verdict.fault}: {verdict.detail}",
-        f"reach={case.reach} split={case.split} rewrites={dict(verdict.rewrites)}",
+        f"reach={case.reach} split={case.split} opset={case.opset} dims={case.dims}",
+        f"rewrites: {dict(verdict.rewrites)}",
         f"cured by --skip: {', '.join(cures) or 'no single pass'}",
     ]
     return "\n".join([*lines, *map(_text, filter(None, (case.model, verdict.compiled)))])
@@ -44,6 +45,8 @@ def _smaller(case):
         yield from (replace(case, feeds=[feed]) for feed in case.feeds)
     if case.split:
         yield replace(case, split=False, reach=None)
+    if case.opset or case.dims:
+        yield replace(case, opset=None, dims={})
     graph = case.model.graph
     outputs = list(graph.output)
     if len(outputs) > 1:
