@@ -1,0 +1,31 @@
+"""Each fault that the fuzzer or ONNX's node cases have found, as a small case."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.fuzz.check import check
+from tests.fuzz.generate import Case
+
+_X = np.float32([[-0.0, 1.5, np.nan], [np.inf, -2.0, 0.0]])
+
+_FINDINGS = {
+    "an untyped result of a branch becomes an initializer": (
+        18,
+        """(bool c, float[2, 3] x) => (float[2, 3] y) {
+            y = If(c) <
+                then_branch = yes () => (a) <float[2, 3] w = {1, 2, 3, 4, 5, 6}> { a = Neg(w) },
+                else_branch = no () => (b) { b = Neg(x) }
+            >
+        }""",
+        {"c": np.array(True), "x": _X},
+    ),
+}
+
+
+@pytest.mark.parametrize(("opset", "text", "feed"), _FINDINGS.values(), ids=_FINDINGS)
+def test_it_stays_fixed(opset, text, feed):
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {text}')
+    verdict = check(Case(model, [feed]))
+    assert verdict.runs == 1
+    assert not verdict.fault, verdict.detail
