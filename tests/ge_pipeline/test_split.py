@@ -99,6 +99,16 @@ def test_a_value_keeps_its_own_consumers_ahead_of_those_it_takes_over():
     assert names(compiled.node("first").out_data_nodes()) == ["Neg", "Abs"]
 
 
+def test_link_order_does_not_tell_whether_a_unit_or_the_link_merged_a_node():
+    main = Sketch()
+    inner = main.op("Exp", "exp", main.data("x"))
+    first, second, third = (main.op("Relu", name, inner) for name in ("first", "second", "third"))
+    results = main.op("Neg", "neg", first), second, main.op("Abs", "abs", third)
+    compiled = compiled_both_ways(main.finish(*results))
+    assert rewrites_in_units(compiled) == 1
+    assert names(compiled.node("first").out_data_nodes()) == ["neg", "out", "abs"]
+
+
 def test_p10_equal_subgraphs_are_one_unit_and_are_allocated_in_serial_order():
     main, bodies = Sketch(), []
     for name in "abc":
@@ -159,7 +169,7 @@ def test_p11_what_only_the_whole_model_shows_is_not_lost_on_a_unit(reason):
     elif reason == "named":
         main.variable("copy", _src_const_name="second")
     elif reason == "lowered":
-        main.node("Send", "send", outputs=[])
+        main.node("Send", "send", outputs=[]).add_control_input(graph.find("x"))
     keep = ["second"] if reason == "kept" else []
     assert "second" in names(compiled_both_ways(graph, keep=keep).root)
 
