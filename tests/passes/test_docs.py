@@ -1,0 +1,23 @@
+"""The pages on passes say what the code does."""
+
+import re
+
+from graphpool.graphcore.passes.pipeline import DEFAULT_PASSES
+from tests.support.environment import PROJECT
+
+
+def page(name):
+    return (PROJECT / "docs" / name).read_text(encoding="utf-8")
+
+
+def test_the_example_rule_runs():
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", page("writing-passes.md"))
+    names = {"__name__": __name__}
+    exec(code, names)
+    assert "Mul" not in names["after"]
+
+
+def test_the_table_has_every_onnx_pass_and_whether_it_is_exact():
+    listed = dict(re.findall(r"(?m)^\| `([\w-]+)` \| (yes|no) \|", page("optimiser.md")))
+    onnx_passes = [item for item in DEFAULT_PASSES if ".ge." not in item.__module__]
+    assert listed == {item.name: "yes" if item.exact else "no" for item in onnx_passes}
