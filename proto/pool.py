@@ -1,5 +1,7 @@
 """What a pool stores about a job, beside the job's own blobs."""
 
+from pydantic import NonNegativeInt
+
 from graphpool.proto.envelope import Envelope
 from graphpool.proto.variables import Opened, SessionOptions
 
@@ -12,6 +14,8 @@ class Reservation(Envelope):
     options: SessionOptions
     opened: Opened | None
     """The token of a named session, taken at submission."""
+    replicas: NonNegativeInt
+    """How many the submitter wants to have the reservation before it is returned."""
 
 
 class StoredLayout(Envelope):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.collector import collector_paused
+from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.onnx.finish import finish
 from graphpool.graphcore.ir.flat import FlatModel
 from graphpool.graphcore.ir.flatten import flatten, unflatten
@@ -20,7 +21,7 @@ from graphpool.graphcore.ir.verify import verify_model
 from graphpool.graphcore.passes.base import Pass
 from graphpool.graphcore.passes.manager import PassError, PassStatistics, run_passes
 from graphpool.graphcore.passes.pipeline import choose_passes, pipeline_text
-from graphpool.graphcore.plugins import require_plugins
+from graphpool.graphcore.plugins import plugins_in, require_plugins
 from graphpool.proto.compiling import (
     Compiled,
     Job,
@@ -138,6 +139,9 @@ def _link_onnx(
 
 def _passes_for(job: Job) -> list[Pass]:
     require_plugins(job.plugins)
+    # Its version would be in no key, so the result would depend on which worker made it.
+    for name in sorted(plugins_in(job.options.passes).keys() - job.plugins.keys()):
+        raise InputError(f"the submitter has no pass {name!r}: install that plug-in there too")
     chosen = choose_passes(job.options.passes, job.options.skip)
     return chosen if job.options.level else []
 

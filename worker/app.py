@@ -1,22 +1,50 @@
 """The Celery app. Its messages hold only task names, and may arrive late, twice or never."""
 
+import logging
 import os
-import ssl
+from collections.abc import Collection
 from typing import Any
-from urllib.parse import urlsplit
 
 from celery import Celery
+from celery.worker import state
+from celery.worker.consumer import Consumer
+from kombu import Queue
 
 from graphpool.graphcore.code_version import code_version
-from graphpool.scheduler.pool.connection import CONNECT_SECONDS, READ_SECONDS
-from graphpool.scheduler.pool.ledger import Ledger
+from graphpool.scheduler.pool.ledger import RETRY_SECONDS, Ledger
 from graphpool.worker.settings import Settings
+from graphpool.worker.transport import Transport
 
-TASK = "graphpool.run"
+log = logging.getLogger(__name__)
 
-# The shortest timeout among a pool's workers would win, so it is not an option. Leases recover
-# lost work long before; this only clears away the messages that a killed worker had taken.
-_VISIBILITY_SECONDS = 3600
+
+class PoolConsumer(Consumer):
+    task_consumer: Any
+
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery's own pauses grow to 30 s, for which a pool would idle after each outage."""
+        return conn.ensure_connection(
+            lambda error, _: log.debug("cannot consume: %s", error),  # The steward reports it.
+            interval_start=RETRY_SECONDS,
+            interval_step=RETRY_SECONDS,
+            interval_max=1,
+            callback=state.maybe_shutdown,
+        )
+
+    def serve(self, queues: Collection[str]) -> None:
+        """Consumes from just these queues. Call it on the event loop."""
+        consumer = self.task_consumer
+        current = {queue.name for queue in consumer.queues}
+        for name in current.difference(queues):
+            consumer.cancel_by_queue(name)
+        for name in sorted(set(queues) - current):
+            consumer.add_queue(queue_called(name))
+            consumer.consume()
+
+
+def queue_called(name: str) -> Queue:
+    # Messages go straight to a queue's list, so no binding needs to be kept in Redis.
+    return Queue(name, routing_key=name, no_declare=True)
 
 
 def create_app(settings: Settings, ledger: Ledger) -> Celery:
@@ -26,7 +54,8 @@ def create_app(settings: Settings, ledger: Ledger) -> Celery:
     app = Celery("graphpool", fixups=[])
     app.conf.update(
         **_broker(ledger),
-        # One queue per code version, so that a rolling upgrade cannot mix results.
+        # Queues go by code version, so that a rolling upgrade cannot mix results.
+        task_queues=[queue_called(code_version())],
         task_default_queue=code_version(),
         task_serializer="msgpack",
         accept_content=["msgpack"],
@@ -47,24 +76,19 @@ def create_app(settings: Settings, ledger: Ledger) -> Celery:
 
 
 def _broker(ledger: Ledger) -> dict[str, Any]:
-    url = urlsplit(ledger.connection.server_url)
-    options = ledger.connection.client.get_connection_kwargs()
-    tls = {name: value for name, value in options.items() if name.startswith("ssl_")}
     return {
-        # The query is in redis-py's terms, which kombu does not share.
-        "broker_url": url._replace(path=f"/{options.get('db', 0)}", query="").geturl(),
-        "broker_use_ssl": url.scheme == "rediss" and {"ssl_cert_reqs": ssl.CERT_REQUIRED, **tls},
+        # Celery is given no URL, and so has no password to log.
+        "broker_transport": Transport,
         "broker_connection_retry_on_startup": True,
-        "broker_connection_max_retries": None,
         "broker_channel_error_retry": True,
         "broker_transport_options": {
-            # The ledger reads the length of each list: `celery:CODE` and `celery:CODE:BAND`.
+            "address": ledger.connection.address,
+            # The ledger reads the length of each list: `celery:QUEUE` and `celery:QUEUE:BAND`.
             "global_keyprefix": f"{ledger.prefix}celery:",
             "sep": ":",
-            "visibility_timeout": _VISIBILITY_SECONDS,
-            "socket_timeout": READ_SECONDS,
-            "socket_connect_timeout": CONNECT_SECONDS,
-            "socket_keepalive": True,
+            # Leases recover lost work. Celery's copy of each message in hand would only cost two
+            # round trips, and outlive a killed worker.
+            "ack_emulation": False,
             "health_check_interval": 5,
             "max_retries": 0,
         },

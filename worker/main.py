@@ -17,13 +17,14 @@ from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.errors import PoolError
 from graphpool.scheduler.pool.connection import connect
 from graphpool.scheduler.pool.ledger import Ledger
-from graphpool.worker.app import TASK, create_app
+from graphpool.worker.app import PoolConsumer, create_app
 from graphpool.worker.logs import configure_logging
 from graphpool.worker.metrics import serve
 from graphpool.worker.relay import relay
-from graphpool.worker.runner import Runner
+from graphpool.worker.runner import Runner, load_plugins
 from graphpool.worker.settings import Settings
 from graphpool.worker.steward import Steward, is_draining
+from graphpool.worker.transport import TASK
 
 _REAP_SECONDS = 0.25
 
@@ -35,7 +36,7 @@ def run_worker(settings: Settings) -> None:
     _configure_logging(settings)
     ledger = Ledger(connect(settings.url))
     app = create_app(settings, ledger)
-    steward = Steward(settings, ledger, on_stall=_give_up)
+    steward = Steward(settings, ledger, load_plugins(), on_stall=_give_up)
     if settings.metrics_address is not None:
         serve(settings.metrics_address, settings, ledger, steward)
     _register_task(app, settings, steward)
@@ -50,7 +51,9 @@ def run_worker(settings: Settings) -> None:
         )
         # Celery often misses a child's death until its own check, which is every 5 s.
         consumer.hub.call_repeatedly(_REAP_SECONDS, consumer.pool.maintain_pool)
-        _thread(relay, app, ledger, stopping).start()
+        consumer.serve(steward.queues)
+        consumer.hub.call_repeatedly(_REAP_SECONDS, lambda: consumer.serve(steward.queues))
+        _thread(relay, app, ledger, lambda: steward.queues, stopping).start()
         heartbeat.start()
 
     def limit_memory(**_: object) -> None:
@@ -62,6 +65,7 @@ def run_worker(settings: Settings) -> None:
     controller = app.WorkController(
         hostname=f"graphpool@{settings.name}",
         pool_cls="prefork",
+        consumer_cls=PoolConsumer,
         concurrency=settings.concurrency,
         ready_callback=on_ready,
         without_mingle=True,

@@ -3,14 +3,15 @@
 import logging
 import time
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 
-from graphpool.graphcore.errors import CompileError, GraphpoolError
-from graphpool.proto.variables import Requests
+from graphpool.graphcore.errors import CompileError, GraphpoolError, PoolError
+from graphpool.graphcore.plugins import installed_plugins, plugin_version
+from graphpool.proto.variables import Grant, Requests
 from graphpool.scheduler import stages
 from graphpool.scheduler.pool.attempt import InputLostError, Task, abort, claim
-from graphpool.scheduler.pool.connection import OutageError, connect
+from graphpool.scheduler.pool.connection import OutageError, UnreplicatedError, connect
 from graphpool.scheduler.pool.ledger import Ledger
 from graphpool.scheduler.variables import VarManager
 from graphpool.scheduler.variables.redis_store import RedisStore
@@ -19,11 +20,25 @@ from graphpool.worker.settings import Settings
 
 _OUTAGE_SECONDS = 60
 """How long a finished result is kept in hand for a Redis that has gone away."""
+_REPLICA_SECONDS = 20
+"""How long a reservation waits for replicas, which need a while after a restart or a failover."""
 
 log = logging.getLogger(__name__)
 
 # The ranks of a crowd come one after another, all with the same requests.
 _decode_requests = lru_cache(maxsize=1)(Requests.decode)
+
+
+def load_plugins() -> dict[str, str]:
+    """Their versions. They are loaded now, so that a later edit cannot run under this version."""
+    versions = {}
+    for name, point in installed_plugins().items():
+        try:
+            versions[name] = plugin_version(name)
+            point.load()
+        except Exception as error:  # noqa: BLE001 - a job that names it is told the same
+            log.warning("the plug-in pass %r does not load: %r", name, error)
+    return versions
 
 
 class Runner:
@@ -36,7 +51,6 @@ class Runner:
         connection.close()
         self._settings = settings
         self._ledger = Ledger(connection, patience=_OUTAGE_SECONDS)
-        self._variables = VarManager(RedisStore(connection.client, connection.prefix))
 
     def run(self, token: str, names: Sequence[str]) -> None:
         try:
@@ -87,11 +101,17 @@ class Runner:
             case "link":
                 task.commit_link(*stages.link(task.job(), *task.layout_and_results()))
             case "reserve":
-                reservation, encoded = task.reservation_and_requests()
-                requests = _decode_requests(encoded)
-                grant = self._ledger.attempt(
-                    lambda: self._variables.reserve(
-                        reservation.options, requests, opened=reservation.opened
-                    )
-                )
-                task.commit_reserve(grant.encode())
+                task.commit_reserve(self._reserve(task).encode())
+
+    def _reserve(self, task: Task) -> Grant:
+        reservation, encoded = task.reservation_and_requests()
+        connection = self._ledger.connection
+        replicas = max(reservation.replicas, connection.address.replicas)
+        manager = VarManager(RedisStore(connection.client, connection.prefix, replicas=replicas))
+        requests = _decode_requests(encoded)
+        reserve = partial(manager.reserve, reservation.options, requests, opened=reservation.opened)
+        try:
+            return self._ledger.attempt(reserve, patience=_REPLICA_SECONDS)
+        except UnreplicatedError as error:
+            # The master is there to take the failure, so this is not left to expire.
+            raise PoolError(str(error)) from error

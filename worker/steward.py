@@ -7,7 +7,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 
@@ -20,6 +20,7 @@ from graphpool.graphcore.errors import PoolError
 from graphpool.scheduler.pool.attempt import abort
 from graphpool.scheduler.pool.ledger import Ledger
 from graphpool.scheduler.pool.policy import POLICY
+from graphpool.scheduler.pool.queues import plugins_text, queue_name
 from graphpool.worker.logs import about, jobs_behind
 from graphpool.worker.settings import Settings
 
@@ -27,10 +28,22 @@ log = logging.getLogger(__name__)
 
 
 class Steward:
-    def __init__(self, settings: Settings, ledger: Ledger, on_stall: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        plugins: Mapping[str, str],
+        on_stall: Callable[[], None],
+    ) -> None:
         self._settings = settings
         self._ledger = ledger
         self._on_stall = on_stall
+        self._plugins = plugins_text(plugins)
+        # Other sets of plug-ins are served once a job has called for them, a moment later.
+        usual = [{}, plugins, *({name: version} for name, version in plugins.items())]
+        self._usual_queues = {queue_name(code_version(), needed) for needed in usual}
+        self.queues = sorted(self._usual_queues)
+        """Those that this worker serves. The list is replaced, never changed."""
         self._release = version("graphpool")
         self._cache_size = _cache_size(settings, ledger)
         self._attempts: dict[str, Request] = {}
@@ -87,13 +100,14 @@ class Steward:
             if request not in state.active_requests:
                 del self._attempts[token]
         attempts = [" ".join([token, *task.args]) for token, task in self._attempts.copy().items()]
-        waiting = self._ledger.call(
+        waiting, called = self._ledger.call(
             "heartbeat",
             *(self._settings.name, code_version(), self._release),
             "draining" if is_draining() else "ready",
-            *(self._settings.concurrency, self._cache_size),
+            *(self._settings.concurrency, self._cache_size, self._plugins),
             *attempts,
         )
+        self.queues = sorted(self._usual_queues.union(queue.decode() for queue in called))
         if self._in_outage:
             log.info("the pool is back")
             self._in_outage = False

@@ -1,18 +1,26 @@
 """The submitter's first step: read the model, and strip it down to the job that travels."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphpool.api.options import CompileOptions, check_options, job_options, names_in, ticket_for
 from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.collector import collector_paused
+from graphpool.graphcore.errors import CompileError, InputError
 from graphpool.graphcore.formats.registry import read_source
 from graphpool.graphcore.formats.source import Source
 from graphpool.graphcore.plugins import plugins_in
 from graphpool.proto.compiling import Job
 from graphpool.proto.graph_codec import encode_model
 from graphpool.scheduler.home import Ticket
+
+if TYPE_CHECKING:
+    from graphpool.verification.reference import Check
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,19 @@ class Submission:
     ticket: Ticket
     started: float
     read_seconds: float
+    check: Check | None = None
+    """How the result is to be verified, if it is."""
+
+    @contextmanager
+    def suspecting_the_model(self) -> Iterator[None]:
+        """A pass may fail because a node is malformed. That is then reported as bad input."""
+        try:
+            yield
+        except CompileError:
+            self.source.require_valid_nodes()
+            raise
+    plugins: dict[str, str] = field(default_factory=dict)
+    """The versions that a worker needs for this job."""
 
 
 @collector_paused()
@@ -35,6 +56,7 @@ def prepare_submission(model: Any, options: CompileOptions) -> Submission:
         dims=options.get("dims"),
         shapes=options.get("shapes"),
         keep=keep,
+        opset=options.get("opset"),
         weights_dir=options.get("weights_dir"),
     )
     job = Job(
@@ -49,4 +71,27 @@ def prepare_submission(model: Any, options: CompileOptions) -> Submission:
     )
     graph = source.graph_name or ("main" if source.path is None else source.path.stem)
     ticket = ticket_for(options, graph)
-    return Submission(source, job.encode(), ticket, started, perf_counter() - started)
+    check = _check_for(options, source)
+    return Submission(
+        source, job.encode(), ticket, started, perf_counter() - started, check, job.plugins
+    )
+
+
+def _check_for(options: CompileOptions, source: Source) -> Check | None:
+    feeds = options.get("feeds", ())
+    limits = {"rtol": options.get("rtol"), "atol": options.get("atol")}
+    given = {name: limit for name, limit in limits.items() if limit is not None}
+    if not options.get("verify"):
+        if feeds or given:
+            raise InputError("feeds and tolerances are for verifying: add --verify")
+        return None
+    if source.format != "onnx":
+        raise InputError("only ONNX models can be verified")
+
+    from graphpool.verification.comparing import Tolerance
+    from graphpool.verification.reference import Check
+    from graphpool.verification.runtime import require_runtime
+
+    require_runtime()
+    several = [feeds] if isinstance(feeds, str) or not isinstance(feeds, Sequence) else feeds
+    return Check(several, Tolerance(**given))

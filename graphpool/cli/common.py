@@ -26,10 +26,21 @@ class _Quantity(click.ParamType[Any]):
 SIZE = _Quantity("size")
 AGE = _Quantity("age")
 
+
+def _hide_password(_context: click.Context, _option: click.Parameter, url: str | None) -> Any:
+    """Any user of the machine can read a process's arguments, unless it overwrites them."""
+    if url and ("@" in url or "password" in url) and any(url in word for word in sys.argv):
+        from setproctitle import setproctitle
+
+        setproctitle(" ".join(word.replace(url, "***") for word in sys.orig_argv))
+    return url
+
+
 pool_option = click.option(
     "--pool",
     metavar="URL",
     envvar="GRAPHPOOL_POOL",
+    callback=_hide_password,
     show_envvar=True,
     help="Use the pool at this Redis URL.",
 )

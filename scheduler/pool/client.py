@@ -3,7 +3,8 @@
 import re
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice, repeat
 from typing import Any, Self, TypeVar, cast
 
@@ -17,6 +18,7 @@ from graphpool.scheduler.pool import blobs
 from graphpool.scheduler.pool.connection import OutageError, connect
 from graphpool.scheduler.pool.ledger import RETRY_SECONDS, Ledger, fields_of
 from graphpool.scheduler.pool.policy import POLICY, PRIORITY_BANDS
+from graphpool.scheduler.pool.queues import plugins_of, plugins_text, queue_name, what_is_missing
 from graphpool.scheduler.pool.records import CacheStats, JobStatus, WorkerStatus
 from graphpool.scheduler.pool.snapshot import Snapshot, read_snapshots
 from graphpool.scheduler.variables import VarManager, reserve_private
@@ -28,6 +30,8 @@ _PROGRESS_SECONDS = 0.25
 """A job's stream does not announce every unit, so its followers also look this often."""
 _OUTAGE_SECONDS = 30.0
 """How long `wait` holds on for a Redis that has gone away."""
+_SUBMIT_SECONDS = 10.0
+"""The same for `submit`, whose caller would otherwise not know if the job was accepted."""
 _NAMES_PER_CALL = 500
 _LONGEST_TIMEOUT = 365 * 24 * 3600
 
@@ -57,24 +61,38 @@ class PoolClient:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def submit(self, job: bytes, ticket: Ticket, *, note: bytes = b"") -> str:
-        """Queues a job, whether or not a worker is live, and returns the submission's id."""
-        id_ = secrets.token_hex(8)
+    def submit(
+        self,
+        job: bytes,
+        ticket: Ticket,
+        *,
+        note: bytes = b"",
+        plugins: Mapping[str, str] | None = None,
+    ) -> str:
+        """Queues a job, whether or not a worker is live, and returns the submission's id.
+
+        Only workers that have these versions of `plugins` will run it.
+        """
+        id_, plugins = secrets.token_hex(8), plugins or {}
+        patiently = partial(self._ledger.attempt, patience=_SUBMIT_SECONDS)
         name = f"{code_version()}.{content_key(job)}" + ("" if ticket.use_cache else f"~{id_}")
-        opened = self._variables.open(ticket.session)
+        opened = patiently(partial(self._variables.open, ticket.session))
+        replicas = self._connection.address.replicas
         timeout = POLICY.retention if ticket.timeout is None else ticket.timeout
         arguments = (
-            *(id_, name, code_version(), PRIORITY_BANDS[ticket.priority]),
+            *(id_, name, queue_name(code_version(), plugins), plugins_text(plugins)),
+            PRIORITY_BANDS[ticket.priority],
             min(timeout, _LONGEST_TIMEOUT),
             int(ticket.session.session is not None),
-            Reservation(options=ticket.session, opened=opened).encode(),
+            Reservation(options=ticket.session, opened=opened, replicas=replicas).encode(),
             note,
         )
         pauses = chain((0.01, 0.02, 0.05, 0.1), repeat(RETRY_SECONDS))
-        while (reply := self._ledger.call("submit", *arguments)) == b"wait":
+        offer = partial(self._ledger.call, "submit", *arguments)
+        while (reply := patiently(offer)) == b"wait":
             time.sleep(next(pauses))
         if reply == b"upload":
-            self._ledger.call("submit", *arguments, blobs.wrap(job))
+            patiently(partial(offer, blobs.wrap(job)))
         self._accepted.add(id_)
         return id_
 
@@ -139,7 +157,7 @@ class PoolClient:
                 if snapshot.live_workers:
                     staffed = now
                 elif now >= staffed + patience:
-                    raise self._no_worker(snapshot.status.code_version)
+                    raise self._no_worker(snapshot)
                 if now >= deadline:
                     raise PoolError(
                         f"job {id_} did not finish within {timeout:g} s: check "
@@ -199,6 +217,7 @@ class PoolClient:
                 state=record["state"],
                 release=record["release"],
                 code_version=record["code"],
+                plugins=plugins_of(record["plugins"]),
                 slots=int(record["slots"]),
                 busy=int(record["busy"]),
                 started=int(record["started"]) / 1000,
@@ -254,7 +273,8 @@ class PoolClient:
             )
         raise InputError(
             f"{pool} has no job {id_!r}: finished jobs are kept for "
-            f"{POLICY.retention / 3600:g} hours, and `graphpool jobs` lists them"
+            f"{POLICY.retention / 3600:g} hours, and `graphpool jobs` lists them. If it was "
+            "submitted since, Redis has lost it in a failover or a restart: submit it again"
         )
 
     def _block(self, snapshot: Snapshot, seconds: float, *, follow_job: bool) -> None:
@@ -297,27 +317,27 @@ class PoolClient:
         )
 
     def _grant(self, id_: str, content: str) -> Grant | None:
-        if grant := self._field(id_, "grant"):
+        # Read together: a failover since the snapshot may have taken the record back to before its
+        # grant, and a session must never be given private addresses instead.
+        with self._connection.errors():
+            fields = self._connection.client.hmget(
+                f"{self._ledger.prefix}submission:{id_}", ["state", "grant", "reservation"]
+            )
+        state, grant, reservation = cast(list[bytes], fields)
+        if state != b"done":
+            return None
+        if grant:
             return Grant.decode(grant)
         requests = blobs.read(self._ledger, f"requests:{content}")
         if requests is None:
             return None
-        options = Reservation.decode(self._field(id_, "reservation")).options
-        return reserve_private(options, Requests.decode(requests))
+        return reserve_private(Reservation.decode(reservation).options, Requests.decode(requests))
 
     def _field(self, id_: str, name: str) -> bytes:
         with self._connection.errors():
             value = self._connection.client.hget(f"{self._ledger.prefix}submission:{id_}", name)
         return cast(bytes, value or b"")
 
-    def _no_worker(self, code: str) -> PoolError:
-        pool = f"the pool at {self._connection.label}"
-        others = sorted({f"{w.code_version} (graphpool {w.release})" for w in self.workers()})
-        if not others:
-            return PoolError(
-                f"{pool} has no live worker: start one with `graphpool worker --pool URL`"
-            )
-        return PoolError(
-            f"{pool} has no live worker with code version {code}, only with {', '.join(others)}: "
-            "install the same graphpool and onnx releases on the submitter and the workers"
-        )
+    def _no_worker(self, snapshot: Snapshot) -> PoolError:
+        lack = what_is_missing(snapshot.status.code_version, snapshot.plugins, self.workers())
+        return PoolError(f"the pool at {self._connection.label} has no live worker{lack}")

@@ -1,18 +1,19 @@
 """The one place where Redis clients are built, and where their errors become ours."""
 
 import re
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from typing import Any
 
 import redis
-from redis.backoff import ConstantBackoff
+from redis import sentinel
+from redis.backoff import ConstantBackoff, NoBackoff
 from redis.retry import Retry
 
-from graphpool.graphcore.errors import InputError, PoolError
-
-DEFAULT_PREFIX = "graphpool"
+from graphpool.graphcore.errors import PoolError
+from graphpool.scheduler.pool.address import Address, Login, parse_address
 
 CONNECT_SECONDS = 2.0
 READ_SECONDS = 5.0
@@ -20,106 +21,151 @@ READ_SECONDS = 5.0
 
 # Each waiting thread holds a connection. Past this many, threads take turns.
 _MAX_CONNECTIONS = 512
-_PREFIX = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-_EXAMPLE = "a pool's URL looks like redis://[:PASSWORD@]HOST:6379/0[?prefix=NAME]"
+_SENTINEL_SECONDS = 1.0
+"""How long a Sentinel may take to answer, and how often one is asked who the master is."""
+
+# Replies that a server gives during a failover, or while another client's script runs long.
+_PASSING = re.compile(r"\b(NOREPLICAS|UNBLOCKED|BUSY) ")
+# Inside a script, Redis 7.0 reports a denial as a plain error.
+_DENIED = re.compile(r"user executing the script|ACL failure")
 
 
 class OutageError(PoolError):
     """Redis did not answer. The command may or may not have run, and may be tried again."""
 
 
+class UnreplicatedError(OutageError):
+    """The master has a change, but too few replicas do."""
+
+
 @dataclass(frozen=True)
 class Connection:
-    """A thread-safe client of one pool. It survives a fork, and a restart of the server."""
+    """A thread-safe client of one pool. It survives a fork, a restart and a failover."""
 
     client: redis.Redis = field(repr=False)
     """Replies are bytes. A command whose connection drops is sent once more, so every write
     must be safe to repeat."""
-    prefix: str
-    """Every key of this pool starts with this and a colon."""
-    label: str
-    """The URL without its credentials, for messages and logs."""
-    server_url: str = field(repr=False)
-    """The URL with its credentials and without `prefix`, for the Celery broker."""
+    address: Address
 
-    @contextmanager
-    def errors(self) -> Iterator[None]:
-        """Turns the errors of redis-py into `PoolError`."""
-        try:
-            yield
-        except redis.RedisError as error:
-            raise self._explain(error) from error
+    @property
+    def prefix(self) -> str:
+        """Every key of this pool starts with this and a colon."""
+        return self.address.prefix
+
+    @property
+    def label(self) -> str:
+        return self.address.label
+
+    def errors(self) -> AbstractContextManager[None]:
+        return pool_errors(self.client, self.label)
 
     def close(self) -> None:
         self.client.connection_pool.disconnect()
 
-    def _explain(self, error: redis.RedisError) -> PoolError:
-        cause = str(error).rstrip(".")
-        if password := self.client.get_connection_kwargs().get("password"):
-            cause = cause.replace(password, "***")
-        pool = f"the pool at {self.label}"
-        if isinstance(error, redis.AuthenticationError | redis.exceptions.NoPermissionError):
-            return PoolError(f"{pool} refused access: {cause}; check the URL's user and password")
-        if isinstance(error, redis.ConnectionError | redis.TimeoutError):
-            return OutageError(
-                f"cannot reach {pool}: {cause}; check the URL, or start a pool with `graphpool up`"
-            )
-        if isinstance(error, redis.OutOfMemoryError) or "OOM command not allowed" in cause:
-            return PoolError(
-                f"{pool} is out of memory: raise Redis's maxmemory, lower the workers' "
-                "--cache-size, or run `graphpool cache clear`"
-            )
-        return PoolError(f"{pool} refused a command: {cause}")
-
 
 def connect(url: str) -> Connection:
     """Raises `InputError` for a malformed URL, and `PoolError` if Redis does not answer."""
-    server_url, prefix, label = _parse(url)
-    try:
-        pool = redis.BlockingConnectionPool.from_url(
-            server_url,
-            max_connections=_MAX_CONNECTIONS,
-            timeout=None,
-            socket_connect_timeout=CONNECT_SECONDS,
-            socket_timeout=READ_SECONDS,
-            socket_keepalive=True,
-            # One retry replaces a pooled connection that has gone stale. A timeout gets none.
-            retry=Retry(ConstantBackoff(0.05), 1, supported_errors=(redis.ConnectionError,)),
-            protocol=2,
-            # Naming the driver costs two commands and a metadata look-up per connection.
-            driver_info=None,
-        )
-        pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options; opens nothing.
-    except (ValueError, TypeError, redis.RedisError) as error:
-        raise InputError(f"the pool URL {label} has an invalid option: {_EXAMPLE}") from error
-    connection = Connection(redis.Redis(connection_pool=pool), prefix, label, server_url)
+    address = parse_address(url)
+    # One retry replaces a pooled connection that has gone stale. A timeout gets none.
+    retry = Retry(ConstantBackoff(0.05), 1, supported_errors=(redis.ConnectionError,))
+    pool = connection_pool(address, connection_class(address), retry=retry)
+    connection = Connection(redis.Redis(connection_pool=pool), address)
     with connection.errors():
         connection.client.ping()
     return connection
 
 
-def _parse(url: str) -> tuple[str, str, str]:
-    """The URL for Redis, the key prefix and the label. No error repeats what may be a password."""
-    try:
-        parts = urlsplit(url)
-        well_formed = (
-            parts.scheme in ("redis", "rediss")
-            and parts.hostname
-            and parts.hostname.encode("idna")
-            and parts.port != 0
-            and re.fullmatch(r"(/[0-9]*)?", parts.path)
-            and not parts.fragment
-        )
-    except ValueError:
-        well_formed = False
-    if not well_formed:
-        raise InputError(f"the pool URL is malformed: {_EXAMPLE}, with the password URL-encoded")
-    options = dict(parse_qsl(parts.query, keep_blank_values=True))
-    prefix = options.pop("prefix", DEFAULT_PREFIX)
-    if not _PREFIX.fullmatch(prefix):
-        raise InputError("the pool URL's prefix must be 1 to 64 letters, digits, '_', '.' or '-'")
-    label = parts._replace(
-        netloc=parts.netloc.rpartition("@")[2],
-        query="" if prefix == DEFAULT_PREFIX else f"prefix={prefix}",
+def connection_class(address: Address) -> type[redis.Connection]:
+    if address.master is None:
+        return redis.SSLConnection if address.tls else redis.Connection
+    return (
+        sentinel.SentinelManagedSSLConnection if address.tls else sentinel.SentinelManagedConnection
     )
-    return parts._replace(query=urlencode(options)).geturl(), prefix, label.geturl()
+
+
+def connection_pool(
+    address: Address, kind: type[redis.Connection], **extra: Any
+) -> redis.ConnectionPool:
+    """Opens nothing yet. `kind` is `connection_class(address)`, or a subclass of it."""
+    options = _options(address, address.login, CONNECT_SECONDS, READ_SECONDS) | extra
+    options |= {"connection_class": kind, "db": address.database}
+    options |= {"max_connections": _MAX_CONNECTIONS, "timeout": None}
+    if address.master is None:
+        ((host, port),) = address.hosts
+        return redis.BlockingConnectionPool(host=host, port=port, **options)  # type: ignore[no-untyped-call]
+    asking = _options(address, address.sentinel_login, _SENTINEL_SECONDS, _SENTINEL_SECONDS)
+    asking |= {"ssl": bool(address.tls), "retry": Retry(NoBackoff(), 0)}
+    sentinels = sentinel.Sentinel(address.hosts, sentinel_kwargs=asking)
+    return _FollowingPool(address.master, sentinels, **options)  # type: ignore[no-untyped-call]
+
+
+def _options(address: Address, login: Login, connect: float, read: float) -> dict[str, Any]:
+    # Unlike `password`, a provider shows in no repr, and so in no library's error.
+    credentials = redis.UsernamePasswordCredentialProvider(login.username, login.password)
+    return {
+        "credential_provider": credentials if login.username or login.password else None,
+        "socket_connect_timeout": connect,
+        "socket_timeout": read,
+        "socket_keepalive": True,
+        "protocol": 2,
+        # Naming the driver costs two commands and a metadata look-up per connection.
+        "driver_info": None,
+        **(address.tls or {}),
+    }
+
+
+class _FollowingPool(sentinel.SentinelConnectionPool, redis.BlockingConnectionPool):
+    """Leaves a deposed master even while it still answers, since it will forget what it is told."""
+
+    _next_look = 0.0
+
+    def get_connection(self, *arguments: Any, **options: Any) -> Any:
+        if time.monotonic() >= self._next_look and self.master_address:
+            # Sentinels that are down must not slow a pool whose master is up.
+            self._next_look = time.monotonic() + 30 * _SENTINEL_SECONDS
+            with suppress(redis.RedisError):
+                self.get_master_address()  # type: ignore[no-untyped-call]
+                self._next_look = time.monotonic() + _SENTINEL_SECONDS
+        return super().get_connection(*arguments, **options)  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def pool_errors(client: redis.Redis, label: str) -> Iterator[None]:
+    """Turns the errors of redis-py into `PoolError`."""
+    try:
+        yield
+    except redis.RedisError as error:
+        if isinstance(error, redis.ReadOnlyError):
+            # The host name may stand for another server by now.
+            client.connection_pool.disconnect(inuse_connections=False)
+        raise _explain(error, f"the pool at {label}") from error
+
+
+def _explain(error: redis.RedisError, pool: str) -> PoolError:
+    cause = str(error).rstrip(".")
+    if isinstance(error, sentinel.MasterNotFoundError):
+        refused = "AuthenticationError" in cause
+        advice = "sentinel_username and sentinel_password" if refused else "hosts and master name"
+        return OutageError(
+            f"cannot reach {pool}: no Sentinel names a master that is up; check the URL's {advice}"
+        )
+    if isinstance(error, redis.AuthenticationError):
+        return PoolError(f"{pool} refused access: {cause}; check the URL's user and password")
+    if isinstance(error, redis.exceptions.NoPermissionError) or _DENIED.search(cause):
+        return PoolError(
+            f"{pool} refused access: {cause}; check the URL's prefix and the user's ACL rule"
+        )
+    if isinstance(error, redis.ConnectionError | redis.TimeoutError):
+        return OutageError(
+            f"cannot reach {pool}: {cause}; check the URL, or start a pool with `graphpool up`"
+        )
+    if isinstance(error, redis.ReadOnlyError | redis.exceptions.MasterDownError):
+        return OutageError(f"{pool} is a replica: name the master, or use a Sentinel URL")
+    if _PASSING.search(cause):
+        return OutageError(f"{pool} takes no writes for now: {cause}")
+    if isinstance(error, redis.OutOfMemoryError) or "OOM command not allowed" in cause:
+        return PoolError(
+            f"{pool} is out of memory: raise Redis's maxmemory, lower the workers' "
+            "--cache-size, or run `graphpool cache clear`"
+        )
+    return PoolError(f"{pool} refused a command: {cause}")

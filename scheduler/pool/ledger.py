@@ -32,9 +32,9 @@ class Ledger:
     def call(self, operation: str, *arguments: str | bytes | float) -> Any:
         return self.attempt(lambda: self._script(args=(self.prefix, operation, *arguments)))
 
-    def attempt(self, action: Callable[[], T]) -> T:
+    def attempt(self, action: Callable[[], T], *, patience: float | None = None) -> T:
         """Runs Redis commands that are safe to repeat. Their errors become `PoolError`."""
-        give_up = time.monotonic() + self._patience
+        give_up = time.monotonic() + (self._patience if patience is None else patience)
         while True:
             try:
                 with self.connection.errors():

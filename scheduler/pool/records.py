@@ -35,6 +35,8 @@ class WorkerStatus:
     """`ready`, or `draining` once it has been told to stop."""
     release: str
     code_version: str
+    plugins: dict[str, str]
+    """The version of each plug-in pass that it has."""
     slots: int
     busy: int
     started: float

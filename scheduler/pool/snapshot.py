@@ -7,11 +7,12 @@ from typing import Any
 from graphpool.scheduler.home import Progress
 from graphpool.scheduler.pool.ledger import Ledger
 from graphpool.scheduler.pool.policy import PRIORITY_BANDS
+from graphpool.scheduler.pool.queues import code_of, plugins_of
 from graphpool.scheduler.pool.records import JobStatus
 
 _STAGES = ("queued", "prepare", "compile", "link", "reserve")
 _FIELDS = (
-    *("state", "job", "code", "priority", "submitted", "deadline", "finished", "event"),
+    *("state", "job", "queue", "plugins", "priority", "submitted", "deadline", "finished", "event"),
     *("error", "error_kind", "units", "compiled", "workers", "sent"),
     *(f"ms_{stage}" for stage in _STAGES),
 )
@@ -27,7 +28,8 @@ class Snapshot:
     """The last entry of the submission's stream, and below that of the job's."""
     job_event: str | None
     live_workers: int
-    """Those with the job's code version."""
+    """Those with the job's code version, and with its `plugins`."""
+    plugins: dict[str, str]
     error_kind: str
     compiled: int
     workers: tuple[str, ...]
@@ -65,7 +67,7 @@ def _parse(id_: str, values: list[bytes | None], job: list[Any], live_workers: i
         state=record["state"],
         progress=progress,
         priority=_PRIORITIES[int(record["priority"])],
-        code_version=record["code"],
+        code_version=code_of(record["queue"]),
         submitted=int(record["submitted"]) / 1000,
         deadline=int(record["deadline"]) / 1000,
         finished=int(record["finished"]) / 1000 if "finished" in record else None,
@@ -77,6 +79,7 @@ def _parse(id_: str, values: list[bytes | None], job: list[Any], live_workers: i
         event=record["event"],
         job_event=job_event and job_event.decode(),
         live_workers=live_workers,
+        plugins=plugins_of(record["plugins"]),
         error_kind=record.get("error_kind", ""),
         compiled=int(record.get("compiled", 0)),
         workers=tuple(sorted(set(record.get("workers", "").split()))),

@@ -9,6 +9,7 @@ import random
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from importlib.resources import files
 from itertools import chain, count
 from typing import Any
@@ -17,7 +18,7 @@ import redis
 
 from graphpool.graphcore.errors import PoolError
 from graphpool.scheduler.database import home_folder
-from graphpool.scheduler.pool.connection import Connection
+from graphpool.scheduler.pool.connection import Connection, UnreplicatedError, pool_errors
 from graphpool.scheduler.variables.manager import VarManager
 from graphpool.scheduler.variables.store import ROOT, Change, Result, Snapshot
 from graphpool.scheduler.variables.witness import Witness
@@ -34,9 +35,9 @@ _PATIENCE_SECONDS = 300.0
 _REPLICA_MILLISECONDS = 3000
 
 
-def pool_manager(connection: Connection, *, replicas: int = 0) -> VarManager:
+def pool_manager(connection: Connection) -> VarManager:
     """A pool's VarManager, which keeps evidence on this host against the pool losing its data."""
-    store = RedisStore(connection.client, connection.prefix, replicas=replicas)
+    store = RedisStore(connection.client, connection.prefix, replicas=connection.address.replicas)
     return VarManager(store, Witness(home_folder(), connection.label))
 
 
@@ -47,7 +48,7 @@ class RedisStore:
         self._client, self._prefix, self._replicas = client, f"{prefix}:vars:", replicas
         settings = client.get_connection_kwargs()
         label = f"{settings['host']}:{settings.get('port')}" if "host" in settings else "its master"
-        self._errors = Connection(client, prefix, label, server_url="").errors
+        self._errors = partial(pool_errors, client, label)
 
     def run(self, step: Callable[[Snapshot, Change], Result], *, write: bool) -> Result:
         token, deadline = secrets.token_hex(8), time.monotonic() + _PATIENCE_SECONDS
@@ -91,7 +92,7 @@ class RedisStore:
             pipeline.wait(self._replicas, _REPLICA_MILLISECONDS)
         committed, *acknowledged = pipeline.execute()
         if committed and acknowledged and acknowledged[0] < self._replicas:
-            raise PoolError(
+            raise UnreplicatedError(
                 f"only {acknowledged[0]} of {self._replicas} Redis replicas acknowledged the "
                 "change, so a failover could lose it: check the replicas, then try again"
             )

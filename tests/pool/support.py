@@ -34,7 +34,7 @@ class Hand:
     def beat(self, *tasks, name="hand:1", slots=1, cache_size=1 << 30, broker_is_empty=False):
         self.redis.hdel(self.key("counters"), "swept")
         attempts = [f"{task.token} {task.name}" for task in tasks]
-        record = (name, toy.CODE, "0", "ready", slots, cache_size)
+        record = (name, toy.CODE, "0", "ready", slots, cache_size, "")
         backlog = self.key(f"celery:{toy.CODE}:3")
         if not broker_is_empty:
             self.redis.lpush(backlog, "a message")
@@ -50,7 +50,7 @@ class Hand:
         """Takes all waiting messages, as (band, task names)."""
         entries = iter(lambda: self.redis.lpop(self.key(f"outbox:{toy.CODE}")), None)
         split = (entry.decode().split() for entry in entries)
-        return [(int(band), names) for band, *names in split]
+        return [(int(band.rstrip("!")), names) for band, *names in split]
 
     def claim(self, names):
         return claim(self.ledger, next(self._tokens), "hand:1", names)

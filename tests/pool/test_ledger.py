@@ -5,11 +5,10 @@ from collections import Counter
 
 import fakeredis
 import pytest
-import redis
 
 from graphpool.graphcore.errors import CompileError, InputError, PoolError
 from graphpool.scheduler.home import Progress, Ticket
-from graphpool.scheduler.pool import blobs
+from graphpool.scheduler.pool import blobs, connection
 from graphpool.scheduler.pool.attempt import abort, claim
 from graphpool.scheduler.pool.client import PoolClient
 from graphpool.scheduler.pool.policy import POLICY
@@ -23,7 +22,7 @@ def url(request, monkeypatch):
         return request.getfixturevalue("real_pool_url")
     # In process, since fakeredis's TCP server is too slow for this many calls.
     pool = fakeredis.FakeRedis(server=fakeredis.FakeServer()).connection_pool
-    monkeypatch.setattr(redis.BlockingConnectionPool, "from_url", lambda *_, **__: pool)
+    monkeypatch.setattr(connection, "connection_pool", lambda *_, **__: pool)
     return "redis://in-process.invalid"
 
 
@@ -232,7 +231,7 @@ def test_leases_get_time_after_redis_was_away(hand, submit):
     (task,) = hand.claim_all()
     hand.make_due("leases")
     hand.redis.hset(hand.key("counters"), "swept", 1)
-    hand.ledger.call("heartbeat", "hand:1", toy.CODE, "0", "ready", 1, 1 << 30)
+    hand.ledger.call("heartbeat", "hand:1", toy.CODE, "0", "ready", 1, 1 << 30, "")
     assert hand.messages() == []
     hand.perform(task)
 
@@ -256,7 +255,7 @@ def test_a_failed_batch_is_retried_one_at_a_time(client, hand, submit):
     hand.perform(first)
     abort(hand.ledger, first.token, batch, "died")
     assert hand.claim(batch) == []
-    assert hand.messages() == [(3, [task.name]) for task in (second, *rest)]
+    assert hand.messages() == [(3, [task.name]) for task in reversed((second, *rest))]
     crashes = [hand.redis.hget(hand.key(f"task:{name}"), "crashes") for name in batch[1:]]
     assert crashes == [b"1", *[None] * len(rest)]
     assert rest

@@ -11,6 +11,8 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 -- A full Redis refuses a script's first write if that could use memory, and nothing after it.
 local room = redis.pcall('HSETNX', P .. 'counters', 'hits', 0)
 local full = type(room) == 'table'
+-- Any other refusal, such as a replica's, must not be taken for a lack of room.
+if full and not string.find(room.err, 'OOM') then return room end
 
 -- One sweep handles at most this many of each thing, so that no call blocks Redis for long.
 local SWEEP = 200

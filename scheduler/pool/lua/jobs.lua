@@ -53,17 +53,17 @@ function jobs.fail(name, kind, message)
 end
 
 local function start_step(name, kind)
-  local task, job = kind .. ':' .. name, call('HMGET', jobs.key(name), 'code', 'priority')
+  local task, job = kind .. ':' .. name, call('HMGET', jobs.key(name), 'queue', 'priority')
   local refusal = tasks.quarantined(task)
   if refusal then return jobs.fail(name, 'CompileError', refusal) end
   if tasks.need(task, name, job[1], job[2]) then tasks.offer({task}) end
 end
 
-function jobs.join(name, id, code, priority)
+function jobs.join(name, id, queue, priority)
   local key = jobs.key(name)
   call('RPUSH', key .. ':submissions', id)
   if jobs.advance(name, 'start') then
-    call('HSET', key, 'code', code, 'priority', priority)
+    call('HSET', key, 'queue', queue, 'priority', priority)
     start_step(name, 'prepare')
   elseif tonumber(priority) < tonumber(call('HGET', key, 'priority')) then
     call('HSET', key, 'priority', priority)
@@ -113,9 +113,10 @@ end
 function ops.add_units(token, task, later, ...)
   if not tasks.is_held_by(task, token) then return end
   local name, given, fresh, sizes = tasks.waiters(task)[1], {...}, {}, {}
-  local key, job = jobs.key(name), call('HMGET', jobs.key(name), 'code', 'priority')
+  local key, job = jobs.key(name), call('HMGET', jobs.key(name), 'queue', 'priority')
+  local code = string.match(name, '^[^.]*')
   for index = 1, #given, 2 do
-    local content, blob = job[1] .. '.' .. given[index], given[index + 1]
+    local content, blob = code .. '.' .. given[index], given[index + 1]
     local unit = 'unit:' .. content .. scope_of(name)
     if call('SADD', key .. ':units', unit) == 1 then
       cache.hold(key, 'compiled:' .. content)

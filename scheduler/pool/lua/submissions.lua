@@ -49,24 +49,25 @@ function submissions.deliver(id, reserving)
     advance(id, 'deliver')
     return finish(id)
   end
-  local code, priority = unpack(call('HMGET', key, 'code', 'priority'))
+  local queue, priority = unpack(call('HMGET', key, 'queue', 'priority'))
   advance(id, 'reserve')
   call('HSET', key, 'linked', int(now))
-  tasks.need('reserve:' .. id, id, code, priority)
+  tasks.need('reserve:' .. id, id, queue, priority)
   reserving[priority] = reserving[priority] or {}
   table.insert(reserving[priority], 'reserve:' .. id)
 end
 
 local function seek_result(id)
   local key = submissions.key(id)
-  local job, code, priority, deadline =
-    unpack(call('HMGET', key, 'job', 'code', 'priority', 'deadline'))
+  local job, queue, plugins, priority, deadline =
+    unpack(call('HMGET', key, 'job', 'queue', 'plugins', 'priority', 'deadline'))
+  if plugins ~= '' then workers.call_for(queue, plugins, deadline) end
   local result, requests = 'result:' .. content_of(job), 'requests:' .. content_of(job)
   call('ZADD', P .. 'deadlines', deadline, id)
   cache.hold(key, result)
   cache.hold(key, requests)
   if scope_of(job) ~= '' or not (cache.has(result) and cache.has(requests)) then
-    return jobs.join(job, id, code, priority)
+    return jobs.join(job, id, queue, priority)
   end
   count('job_hits')
   local reserving = {}
@@ -101,7 +102,7 @@ end
 
 -- Callers first send no `blob`. The reply is 'accepted'; 'upload', to call again with it; or
 -- 'wait', while another submitter is uploading the same one.
-function ops.submit(id, job, code, priority, timeout, named, reservation, note, blob)
+function ops.submit(id, job, queue, plugins, priority, timeout, named, reservation, note, blob)
   local key, input = submissions.key(id), 'job:' .. content_of(job)
   if call('EXISTS', key) == 1 then return 'accepted' end
   submissions.sweep()
@@ -116,8 +117,8 @@ function ops.submit(id, job, code, priority, timeout, named, reservation, note, 
     return call('GET', turn) == id and 'upload' or 'wait'
   end
   advance(id, 'submit')
-  call('HSET', key, 'job', job, 'code', code, 'priority', priority, 'note', note,
-    'submitted', int(now), 'deadline', from_now(tonumber(timeout)),
+  call('HSET', key, 'job', job, 'queue', queue, 'plugins', plugins, 'priority', priority,
+    'note', note, 'submitted', int(now), 'deadline', from_now(tonumber(timeout)),
     'named', named, 'reservation', reservation, 'sent', #reservation + #note + #(blob or ''))
   call('ZADD', P .. 'submissions', int(now), id)
   seek_result(id)
@@ -164,10 +165,11 @@ end
 -- A fetched result has left the cache. It is made again for `copy`, an unlisted submission with
 -- the same grant, so that the finished one can neither fail nor reserve a second time.
 function ops.restore(copy, id, blob)
-  local job, code, priority, reservation, grant =
-    unpack(call('HMGET', submissions.key(id), 'job', 'code', 'priority', 'reservation', 'grant'))
+  local job, queue, plugins, priority, reservation, grant = unpack(call('HMGET',
+    submissions.key(id), 'job', 'queue', 'plugins', 'priority', 'reservation', 'grant'))
   if not job then return end
-  ops.submit(copy, content_of(job), code, priority, POLICY.retention, '0', reservation, '', blob)
+  ops.submit(copy, content_of(job), queue, plugins, priority, POLICY.retention, '0', reservation,
+    '', blob)
   call('ZREM', P .. 'submissions', copy)
   if grant then call('HSET', submissions.key(copy), 'grant', grant) end
 end
@@ -178,12 +180,12 @@ function ops.status(fields, ...)
   local found = {}
   for index, id in ipairs({...}) do
     local key = submissions.key(id)
-    local job, code, deadline = unpack(call('HMGET', key, 'job', 'code', 'deadline'))
+    local job, queue, deadline = unpack(call('HMGET', key, 'job', 'queue', 'deadline'))
     found[index] = {}
     if job then
       if tonumber(deadline) <= now then expire(id) end
       local values = call('HMGET', key, unpack(words(fields)))
-      found[index] = {values, jobs.progress(job), #workers.live(code)}
+      found[index] = {values, jobs.progress(job), call('ZCOUNT', P .. 'live:' .. queue, int(now), '+inf')}
     end
   end
   return found

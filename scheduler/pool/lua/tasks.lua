@@ -22,26 +22,30 @@ local function describe(name)
   return 'unit ' .. string.sub(string.match(content_of(name), '%.(.*)'), 1, 16)
 end
 
--- The index of the queued tasks that share this one's code version and priority.
+-- The index of the queued tasks that share this one's queue and priority.
 local function lane_of(name)
-  local task = call('HMGET', tasks.key(name), 'code', 'priority')
+  local task = call('HMGET', tasks.key(name), 'queue', 'priority')
   return 'queued:' .. task[1] .. ':' .. task[2], task[1], task[2]
 end
 
--- Asks for one Celery message. A worker takes it from the outbox and publishes it.
-function tasks.offer(names)
-  local lane, code, priority = lane_of(names[1])
+-- Asks for one Celery message. A worker takes it from the outbox and publishes it. An
+-- `overdue` one has had its wait, and goes to the front of both.
+function tasks.offer(names, overdue)
+  local lane, queue, priority = lane_of(names[1])
   for _, name in ipairs(names) do call('ZADD', P .. lane, int(now), name) end
   call('HSETNX', P .. 'counters', lane, 1)
-  call('RPUSH', P .. 'outbox:' .. code, priority .. ' ' .. table.concat(names, ' '))
+  local outbox, head = P .. 'outbox:' .. queue, priority .. (overdue and '! ' or ' ')
+  local length = call(overdue and 'LPUSH' or 'RPUSH', outbox, head .. table.concat(names, ' '))
+  -- No worker may ever come for it. If one comes too late, the messages are replaced.
+  if length == 1 then call('EXPIRE', outbox, int(POLICY.retention)) end
 end
 
 -- Offers tasks of one lane in order, small ones together. Batches shrink towards the end, so that
 -- all slots finish at about the same time. `later` more tasks may follow these.
 function tasks.offer_in_batches(names, sizes, later)
   if #names == 0 then return end
-  local _, code = lane_of(names[1])
-  local slots, batch, bytes = workers.slots(code), {}, 0
+  local _, queue = lane_of(names[1])
+  local slots, batch, bytes = workers.slots(queue), {}, 0
   for index, name in ipairs(names) do
     batch[#batch + 1] = name
     bytes = bytes + (sizes[index] or 0)
@@ -58,17 +62,17 @@ function tasks.promote(name, priority)
   local task = call('HMGET', tasks.key(name), 'state', 'priority')
   if not task[1] or tonumber(task[2]) <= tonumber(priority) then return false end
   call('ZREM', P .. lane_of(name), name)
-  call('HSET', tasks.key(name), 'priority', priority)
+  call('HSET', tasks.key(name), 'priority', priority, 'offered_again', 1)
   return task[1] == 'queued'
 end
 
 -- Makes `waiter` wait for a task, which is created unless it is in flight. Returns whether the
 -- caller must offer it.
-function tasks.need(name, waiter, code, priority)
+function tasks.need(name, waiter, queue, priority)
   local key = tasks.key(name)
   call('RPUSH', key .. ':waiters', waiter)
   if not move('task', key, 'create') then return tasks.promote(name, priority) end
-  call('HSET', key, 'code', code, 'priority', priority)
+  call('HSET', key, 'queue', queue, 'priority', priority)
   return true
 end
 
@@ -116,9 +120,9 @@ local function retry(name)
   move('task', key, 'retry')
   call('ZREM', P .. 'leases', name)
   call('HDEL', key, 'token')
-  call('HSET', key, 'alone', 1)
+  call('HSET', key, 'alone', 1, 'offered_again', 1)
   count('retries')
-  tasks.offer({name})
+  tasks.offer({name}, true)
 end
 
 -- Records a failed attempt. Returns the whole history once `counter` has reached `limit`.
@@ -163,11 +167,15 @@ function tasks.expire_leases()
 end
 
 -- How many messages wait in Celery's own lists.
-function tasks.backlog(code)
+function tasks.backlog(queue)
   local length = 0
   for _, priority in pairs(BANDS) do
     local suffix = priority > 0 and ':' .. priority or ''
-    length = length + call('LLEN', P .. 'celery:' .. code .. suffix)
+    local list = P .. 'celery:' .. queue .. suffix
+    local messages = call('LLEN', list)
+    -- The list must not outlast the last worker of its queue for ever.
+    if messages > 0 then call('EXPIRE', list, int(POLICY.retention)) end
+    length = length + messages
   end
   return length
 end
@@ -175,11 +183,11 @@ end
 -- A message is lost if the queue has emptied, or later ones of its lane have arrived, without it.
 -- A mere backlog therefore causes no duplicates. Celery cannot work at all on a full Redis, so
 -- once the cache has no more room to give, queued tasks fail instead.
-function tasks.replace_lost_messages(code)
+function tasks.replace_lost_messages(queue, backlog)
   local choked = full and call('ZCARD', P .. 'evictable') == 0
-  local drained = choked or tasks.backlog(code) + call('LLEN', P .. 'outbox:' .. code) == 0
+  local drained = choked or backlog + call('LLEN', P .. 'outbox:' .. queue) == 0
   for _, priority in pairs(BANDS) do
-    local lane = 'queued:' .. code .. ':' .. priority
+    local lane = 'queued:' .. queue .. ':' .. priority
     local reached = drained and now or tonumber(call('GET', P .. lane .. ':reached') or 0) - 1
     for _, name in ipairs(due(lane, math.min(reached, now - POLICY.message_grace * 1000))) do
       if choked then
@@ -187,7 +195,8 @@ function tasks.replace_lost_messages(code)
           .. describe(name) .. ': raise Redis\'s maxmemory or close sessions, then submit again')
       elseif call('EXISTS', tasks.key(name)) == 1 then
         count('republished')
-        tasks.offer({name})
+        call('HSET', tasks.key(name), 'offered_again', 1)
+        tasks.offer({name}, true)
       else
         call('ZREM', P .. lane, name)
       end
@@ -204,7 +213,9 @@ function ops.claim(token, worker, ...)
     if not must_wait_for_its_own and move('task', key, 'claim') then
       local lane = P .. lane_of(name)
       local offered = tonumber(call('ZSCORE', lane, name) or 0)
-      if offered > tonumber(call('GET', lane .. ':reached') or 0) then
+      -- A second message may have overtaken the backlog, or this may be the first one after all.
+      local in_order = call('HEXISTS', key, 'offered_again') == 0
+      if in_order and offered > tonumber(call('GET', lane .. ':reached') or 0) then
         call('SET', lane .. ':reached', int(offered), 'PX', int(POLICY.retention * 1000))
       end
       if offered > 0 then observe('task_wait:' .. string.match(lane, '%d+$'), now - offered) end

@@ -4,17 +4,58 @@ local function worker_key(name)
   return P .. 'worker:' .. name
 end
 
--- `code` picks those with one code version.
-function workers.live(code)
-  return call('ZRANGEBYSCORE', P .. 'live' .. (code and ':' .. code or ''), int(now), '+inf')
+-- `queue` picks those that serve one queue. A code version is the name of a queue too.
+function workers.live(queue)
+  return call('ZRANGEBYSCORE', P .. 'live' .. (queue and ':' .. queue or ''), int(now), '+inf')
 end
 
-function workers.slots(code)
+function workers.slots(queue)
   local slots = 0
-  for _, name in ipairs(workers.live(code)) do
+  for _, name in ipairs(workers.live(queue)) do
     slots = slots + (call('HGET', worker_key(name), 'slots') or 0)
   end
   return math.max(slots, 1)
+end
+
+local function enrol(index, name, expiry)
+  call('ZREMRANGEBYSCORE', P .. index, '-inf', int(now))
+  call('ZADD', P .. index, expiry, name)
+  call('PEXPIRE', P .. index, int(POLICY.lease * 1000))
+end
+
+-- Both are lists of `name=version`, separated by spaces.
+local function has_all(installed, needed)
+  for _, plugin in ipairs(words(needed)) do
+    if not string.find(' ' .. installed .. ' ', ' ' .. plugin .. ' ', 1, true) then return false end
+  end
+  return true
+end
+
+-- Asks the workers that have `plugins` to serve `queue`, until `deadline` at least. They learn of
+-- it at their next heartbeat, but count as its workers from now.
+function workers.call_for(queue, plugins, deadline)
+  local code = string.match(queue, '^[^+]*')
+  local calls, entry = P .. 'calls:' .. code, queue .. ' ' .. plugins
+  local known = tonumber(call('ZSCORE', calls, entry) or 0)
+  call('ZADD', calls, int(math.max(known, deadline, now + POLICY.retention * 1000)), entry)
+  call('PEXPIREAT', calls, call('ZRANGE', calls, -1, -1, 'WITHSCORES')[2])
+  if known > now then return end
+  for _, name in ipairs(workers.live(code)) do
+    if has_all(call('HGET', worker_key(name), 'plugins') or '', plugins) then
+      enrol('live:' .. queue, name, call('ZSCORE', P .. 'live:' .. code, name))
+    end
+  end
+end
+
+local function queues_for(code, plugins)
+  local queues = {code}
+  if plugins == '' then return queues end
+  call('ZREMRANGEBYSCORE', P .. 'calls:' .. code, '-inf', int(now))
+  for _, entry in ipairs(call('ZRANGE', P .. 'calls:' .. code, 0, -1)) do
+    local queue, needed = string.match(entry, '^(%S*)(.*)')
+    if has_all(plugins, needed) then queues[#queues + 1] = queue end
+  end
+  return queues
 end
 
 local function adopt_smallest_budget()
@@ -41,32 +82,35 @@ local function sweep()
 end
 
 -- Each attempt is its token and its tasks, separated by spaces. Returns how many messages the
--- worker could take.
-function ops.heartbeat(name, code, release, state, slots, cache_size, ...)
-  local attempts, lifetime = {...}, int(POLICY.lease * 1000)
+-- worker could take, and the queues that it is to serve.
+function ops.heartbeat(name, code, release, state, slots, cache_size, plugins, ...)
+  local attempts, queues, waiting = {...}, queues_for(code, plugins), 0
   local is_new = call('HSETNX', worker_key(name), 'started', int(now)) == 1
   call('HSET', worker_key(name), 'code', code, 'release', release, 'state', state,
-    'slots', slots, 'busy', #attempts, 'cache_size', cache_size)
-  call('PEXPIRE', worker_key(name), lifetime)
-  for _, index in ipairs({P .. 'live', P .. 'live:' .. code}) do
-    call('ZREMRANGEBYSCORE', index, '-inf', int(now))
-    call('ZADD', index, from_now(POLICY.lease), name)
-    call('PEXPIRE', index, lifetime)
-  end
+    'slots', slots, 'busy', #attempts, 'cache_size', cache_size, 'plugins', plugins)
+  call('PEXPIRE', worker_key(name), int(POLICY.lease * 1000))
+  enrol('live', name, from_now(POLICY.lease))
   if is_new then adopt_smallest_budget() end
   for _, attempt in ipairs(attempts) do
     local parts = words(attempt)
     for index = 2, #parts do tasks.renew(parts[index], parts[1]) end
   end
   sweep()
-  tasks.replace_lost_messages(code)
-  return full and 0 or tasks.backlog(code)
+  for _, queue in ipairs(queues) do
+    enrol('live:' .. queue, name, from_now(POLICY.lease))
+    local backlog = tasks.backlog(queue)
+    tasks.replace_lost_messages(queue, backlog)
+    waiting = waiting + backlog
+  end
+  return {full and 0 or waiting, queues}
 end
 
 function ops.retire(name, code)
-  call('DEL', worker_key(name))
+  for _, queue in ipairs(queues_for(code, call('HGET', worker_key(name), 'plugins') or '')) do
+    call('ZREM', P .. 'live:' .. queue, name)
+  end
   call('ZREM', P .. 'live', name)
-  call('ZREM', P .. 'live:' .. code, name)
+  call('DEL', worker_key(name))
 end
 
 function ops.workers()
