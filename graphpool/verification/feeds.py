@@ -23,6 +23,7 @@ _LADDERS = ((5, 8, 16, 32, 64, *_LARGE), (32, 64, 16, 8, 5, 3, *_LARGE))
 _BATCHES = (2, 3)
 _MAX_ELEMENTS = 1 << 24
 _MAX_SUMMED_DIMS = 4
+_MAX_HINTS = 8
 
 
 class Run(NamedTuple):
@@ -96,9 +97,14 @@ def _array(content: Any, item: Input) -> Any:
     return array
 
 
-def seeded_runs(original: Program, inputs: Sequence[Input], notes: list[str]) -> list[Run]:
-    """Two feeds, in which every dynamic dim differs if the model allows it, and one of all ones."""
-    search = _Search(original, inputs)
+def seeded_runs(
+    original: Program, inputs: Sequence[Input], hints: Sequence[int], notes: list[str]
+) -> list[Run]:
+    """Two feeds, in which every dynamic dim differs if the model allows it, and one of all ones.
+
+    `hints` are sizes to try when the usual ones are refused.
+    """
+    search = _Search(original, inputs, hints)
     first = search.first_accepted(search.candidates(0))
     if first is None:
         raise InputError(
@@ -118,8 +124,8 @@ def seeded_runs(original: Program, inputs: Sequence[Input], notes: list[str]) ->
 
 
 class _Search:
-    def __init__(self, original: Program, inputs: Sequence[Input]) -> None:
-        self._original, self._inputs = original, inputs
+    def __init__(self, original: Program, inputs: Sequence[Input], hints: Sequence[int]) -> None:
+        self._original, self._inputs, self._hints = original, inputs, hints[:_MAX_HINTS]
         self.runs: list[Run] = []
         self.tried, self.first_refusal = 0, ""
         self._refused: list[Sizes] = []
@@ -138,8 +144,14 @@ class _Search:
             for size in _LADDERS[number]:
                 for sizes in self._related(size):
                     yield dict.fromkeys(self._batches, batch) | sizes
-        for size in _LADDERS[number]:  # What looked like a batch may be any other dim.
-            yield dict.fromkeys(self._batches + self._others, size)
+        dims = self._batches + self._others  # What looked like a batch may be any other dim.
+        usual = dict.fromkeys(self._batches, _BATCHES[number])
+        usual |= dict.fromkeys(self._others, _LADDERS[number][0])
+        for size in (*self._hints, 1):
+            yield from (usual | {dim: size} for dim in dims[:_MAX_HINTS])
+            yield usual | dict.fromkeys(self._others, size)
+        for size in (*_LADDERS[number], *self._hints, 1):
+            yield dict.fromkeys(dims, size)
 
     def _related(self, size: int) -> Iterator[Sizes]:
         """A model often ties dims of different names, as in `total = past + sequence`."""

@@ -129,10 +129,9 @@ class Draw:
         if dtype is DType.STRING:
             return np.array(self.random.choice(_WORDS, shape), object)
         if dtype is None or not (dtype in FLOATS or dtype in INTEGERS or dtype is DType.BOOL):
-            raise InputError(
-                f"cannot make up a value of the type {item.declared} for the input {item.name!r}: "
-                "give one with --feed"
-            )
+            # A map can come from Python. A type that NumPy lacks cannot be fed at all.
+            advice = "nothing was verified" if dtype else "give one in `feeds`"
+            raise InputError(f"cannot make up the input {item.name!r}, a {item.declared}: {advice}")
         if _is_named(item, "mask") and shape and not item.uses.tables:
             array = self._mask(shape)
         elif dtype in INTEGERS:

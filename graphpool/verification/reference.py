@@ -24,7 +24,7 @@ from graphpool.verification.feeds import (
 from graphpool.verification.inputs import inputs_of
 from graphpool.verification.report import Comparison, Verification
 from graphpool.verification.runtime import Program, RefusedError
-from graphpool.verification.tracing import random_values
+from graphpool.verification.tracing import random_values, static_sizes
 
 _REDRAWS = 16
 """Runs in which an output must not change before it counts as not random after all."""
@@ -52,8 +52,10 @@ class Reference:
             message = f"onnxruntime does not load the original, so nothing was verified: {error}"
             raise InputError(message) from error
         self._notes: list[str] = []
-        self._runs = given_runs(self._program, inputs, check.feeds)
-        self._runs = self._runs or seeded_runs(self._program, inputs, self._notes)
+        if check.feeds:
+            self._runs = given_runs(self._program, inputs, check.feeds)
+        else:
+            self._runs = seeded_runs(self._program, inputs, static_sizes(root), self._notes)
 
     def judge(self, compiled: Path) -> Verification:
         feeds = {run.label: shapes_of(run.feed) for run in self._runs}
@@ -83,7 +85,7 @@ class Reference:
         if drawn:
             found.notes.append(
                 f"the values of {', '.join(map(repr, drawn))} are random, so they were not "
-                "compared; a --feed that turns the noise off would be"
+                "compared; they are on a --feed that turns the noise off"
             )
         return found
 

@@ -55,9 +55,13 @@ class Verification:
             return "\n".join([self.mismatch, *self._advice()])
         error = max((item.max_error for item in self.comparisons), default=0)
         feeds = f"{len(self.feeds)} feed{'s' * (len(self.feeds) != 1)}"
-        return f"verified on {feeds}; " + (
-            f"the largest difference is {error:.2g}" if error else "no difference"
-        )
+        findings = [f"the largest difference is {error:.2g}" if error else "no difference"]
+        partial = sum(item.compared != "values" for item in self.comparisons)
+        if partial == len(self.comparisons):
+            findings = ["the results are random, so no values were compared"]
+        elif partial:
+            findings.append("some results are random, and their values were not compared")
+        return "; ".join([f"verified on {feeds}", *findings])
 
     def _advice(self) -> list[str]:
         fault, lines = self.fault or Fault(), []

@@ -1,5 +1,6 @@
 """Following values through a model: what each input is used for, and what depends on chance."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -116,6 +117,13 @@ def _shape(value: OutAnchor | None) -> tuple[Dim | None, ...]:
 def _number(value: OutAnchor | None) -> int | None:
     elements = None if value is None else value.fact.elements
     return elements[0] if elements and len(elements) == 1 and isinstance(elements[0], int) else None
+
+
+def static_sizes(root: Graph) -> list[int]:
+    """The sizes of the model's static dims, commonest first. A dynamic one may have to match."""
+    dims = (dim for node in root.all_nodes() for value in node.outputs for dim in _shape(value))
+    counts = Counter(dim for dim in dims if isinstance(dim, int) and dim > 1)
+    return [size for size, _ in counts.most_common()]
 
 
 def random_values(root: Graph) -> set[str]:

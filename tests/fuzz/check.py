@@ -108,7 +108,7 @@ def check(case, runs=None):
         verdict.fault = "load"
         session = session_for(verdict.compiled)
         fused = bool(inexact_passes() & verdict.rewrites.keys())
-        verdict.exact = not fused and not folded and not _has_scan(case.model)
+        verdict.exact = not fused and not folded and not _runtime_may_round(case)
         for feed, expected in runs:
             verdict.fault = "run"
             actual = session.run(None, feed)
@@ -121,9 +121,10 @@ def check(case, runs=None):
     return verdict
 
 
-def _has_scan(model):
-    """Its body writes unaligned rows, for which onnxruntime's Log and Exp round otherwise."""
-    return any(node.op_type == "Scan" for graph in graphs_in(model.graph) for node in graph.node)
+def _runtime_may_round(case):
+    """It has other kernels for another opset, and for the unaligned rows that a Scan writes."""
+    nodes = (node for graph in graphs_in(case.model.graph) for node in graph.node)
+    return case.opset is not None or any(node.op_type == "Scan" for node in nodes)
 
 
 def _check_facts(model, runs):

@@ -93,6 +93,11 @@ def test_dims_that_are_tied_by_a_sum_are_found(feeds_for):
     assert len({tuple(item) for item in sizes if item[0] + item[1] == item[2]}) >= 2
 
 
+def test_a_dynamic_dim_that_must_match_a_weight_is_found(feeds_for):
+    original = model("(float[b, s, d] x) => (float[] y) { y = MatMul(x, w) }", w=table(81, 3))
+    assert [feed["x"].shape for feed in feeds_for(original)] == [(2, 5, 81), (3, 32, 81)]
+
+
 def test_a_feed_that_gives_no_nan_is_preferred(feeds_for):
     feeds = feeds_for(model("(float[b, 8] x) => (float[] y) { y = Log(x) }"))
     assert all((feed["x"] > 0).all() for feed in feeds)
@@ -101,7 +106,7 @@ def test_a_feed_that_gives_no_nan_is_preferred(feeds_for):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("<int64[1] odd = {1009}> { y = Reshape(x, odd) }", "Reshape"),
+        ("<int64 far = {99999}> { y = Gather(x, far) }", "Gather"),
         ("{ z = Sub(x, x)  y = Div(z, z) }", "all results are NaN"),
     ],
 )

@@ -84,6 +84,7 @@ def test_of_a_random_output_only_what_is_steady_is_compared():
     compared = {(item.output, item.compared) for item in found.comparisons}
     assert {("y", "shape"), ("found", "type"), ("plain", "values")} <= compared
     assert "'y', 'found' are random" in found.notes[0]
+    assert "their values were not compared" in found.summary()
 
 
 def test_with_its_noise_off_a_random_output_is_compared_in_full():
