@@ -11,14 +11,18 @@ if TYPE_CHECKING:
     from graphpool.api.compiling import compile as compile
     from graphpool.api.options import CompileOptions as CompileOptions
     from graphpool.api.pool import Job as Job
+    from graphpool.api.pool import JobStatus as JobStatus
     from graphpool.api.pool import Pool as Pool
     from graphpool.api.result import Result as Result
+    from graphpool.api.verifying import verify as verify
     from graphpool.graphcore.errors import CompileError as CompileError
     from graphpool.graphcore.errors import GraphpoolError as GraphpoolError
     from graphpool.graphcore.errors import InputError as InputError
     from graphpool.graphcore.errors import PoolError as PoolError
     from graphpool.graphcore.errors import ReservationError as ReservationError
     from graphpool.scheduler.home import Progress as Progress
+    from graphpool.verification.report import Verification as Verification
+    from graphpool.verification.report import VerificationError as VerificationError
 
 # Each name is imported on first use, so that the command line starts at once and an embedded
 # compile never loads Redis.
@@ -26,8 +30,12 @@ _HOMES = {
     "compile": "api.compiling",
     "CompileOptions": "api.options",
     "Job": "api.pool",
+    "JobStatus": "api.pool",
     "Pool": "api.pool",
     "Result": "api.result",
+    "verify": "api.verifying",
+    "Verification": "verification.report",
+    "VerificationError": "verification.report",
     "Progress": "scheduler.home",
     "CompileError": "graphcore.errors",
     "GraphpoolError": "graphcore.errors",

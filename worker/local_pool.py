@@ -114,11 +114,14 @@ class LocalPool:
                 "redis-server is not on PATH: install it (on Debian, `apt install redis-server`), "
                 "or run `graphpool worker --pool URL` against a Redis elsewhere"
             )
+        # Redis needs twice its limit while it forks, and the workers share this machine.
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
         return [
-            *(program, "-", "--bind", str(self._address), "--port", str(self._port)),
-            *("--dir", str(self._folder)),
+            *(program, "--bind", str(self._address), "--port", str(self._port)),
+            *("--dir", str(self._folder), "--maxmemory", str(memory)),
             *("--appendonly", "yes", "--appendfsync", "always", "--save", ""),
             *("--maxmemory-policy", "noeviction", "--logfile", "redis.log"),
+            *(["-"] if self._password else []),
         ]
 
     def _redis_access(self) -> str:

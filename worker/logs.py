@@ -27,6 +27,10 @@ def configure_logging(log_format: Literal["text", "json"], worker: str | None = 
         )
     )
     logging.basicConfig(handlers=[handler])
+    # Celery's process pool logs here, and does not pass its records on.
+    processes = logging.getLogger("multiprocessing")
+    processes.addHandler(handler)
+    processes.propagate = False
     logging.getLogger("graphpool").setLevel(logging.INFO)
     logging.captureWarnings(True)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,6 +13,8 @@ from graphpool.proto.variables import SessionOptions
 from graphpool.scheduler.home import Priority, Ticket
 
 Model = TypeVar("Model", bound=BaseModel)
+Feed: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+"""Arrays by input name, or an `.npz` file of them."""
 
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 _MAX_DIM = 2**63 - 1
@@ -25,12 +27,19 @@ class CompileOptions(TypedDict, total=False):
     """0 for no rewriting, or 1 (the default) for all safe passes."""
     passes: str | Sequence[str] | None
     skip: str | Sequence[str]
+    opset: int | None
+    """Raise the opset of ONNX's default domain to this first."""
     split: bool
     """False compiles the model as one piece, for comparison."""
     dims: Mapping[str, int]
     shapes: Mapping[str, Sequence[int]]
     keep: str | Sequence[str]
     weights_dir: str | os.PathLike[str] | None
+    verify: bool
+    """Run the model before and after, and raise `VerificationError` if the results differ."""
+    feeds: Feed | Sequence[Feed]
+    rtol: float | None
+    atol: float | None
     cache: bool
     session: str | None
     space: str | None
@@ -53,6 +62,10 @@ def check_options(options: CompileOptions) -> None:
     for size in sizes:
         if not hasattr(size, "__index__") or not 0 <= size <= _MAX_DIM:
             raise InputError(f"a dim is a whole number from 0 to 2^63 - 1, not {size!r}")
+    if (opset := options.get("opset")) is not None and type(opset) is not int:
+        raise InputError(f"an opset is a whole number, not {opset!r}")
+    if (timeout := options.get("timeout")) is not None and not timeout >= 0:
+        raise InputError(f"a timeout is a number of seconds, not {timeout!r}")
     if options.get("priority", "normal") not in ("high", "normal", "low"):
         raise unknown_name("priority", options["priority"], ("high", "normal", "low"))
 

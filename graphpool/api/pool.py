@@ -1,40 +1,145 @@
 """`graphpool.Pool`: compiling on Celery workers."""
 
+import logging
+import os
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, Unpack
 
 from graphpool.api.options import CompileOptions
+from graphpool.api.provenance import FetchOptions, provenance_of, read_again
 from graphpool.api.result import Result
 from graphpool.api.submission import Submission, prepare_submission
-from graphpool.graphcore.errors import PoolError
-from graphpool.scheduler.home import OnProgress
-from graphpool.scheduler.pool.client import PoolClient
+from graphpool.graphcore.errors import BlobError, PoolError
+from graphpool.proto.framing import content_key
+from graphpool.proto.provenance import Provenance
+from graphpool.scheduler.home import OnProgress, Priority, Progress
+from graphpool.scheduler.pool import records
+from graphpool.scheduler.pool.client import PoolClient, ResultGoneError
+from graphpool.scheduler.pool.policy import POLICY
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """A job at one moment. Times are seconds since the epoch, on Redis's clock."""
+
+    id: str
+    state: str
+    """`waiting` or `reserving`; then `done`, `failed`, `cancelled` or `expired`."""
+    progress: Progress | None
+    """None once it has finished."""
+    error: str | None
+    priority: Priority
+    model: str | None
+    """Where the file was when it was submitted. None for a model in memory."""
+    session: str | None
+    rank: int | None
+    code_version: str
+    submitted: float
+    deadline: float
+    finished: float | None
+    kept_until: float | None
+    """When the pool forgets a finished job."""
+
+    @property
+    def is_finished(self) -> bool:
+        return self.finished is not None
 
 
 class Job:
     """One submission to a pool. It goes on whether or not anyone waits for it."""
 
-    def __init__(self, client: PoolClient, job_id: str, submission: Submission) -> None:
+    def __init__(
+        self,
+        client: PoolClient,
+        job_id: str,
+        note: bytes,
+        model: Any = None,
+        submission: Submission | None = None,
+    ) -> None:
         self.id = job_id
         self._client = client
+        self._note = note
+        self._model = model
         self._submission = submission
 
-    def result(
+    def __repr__(self) -> str:
+        return f"<graphpool.Job {self.id}>"
+
+    def status(self) -> JobStatus:
+        return _status(self._client.status(self.id), self._note)
+
+    def has_worker(self) -> bool:
+        """Whether a worker that could run this job is live."""
+        return self._client.is_staffed(self.id)
+
+    def wait(
         self,
         timeout: float | None = None,
         *,
         worker_wait: float | None = None,
         on_progress: OnProgress | None = None,
-    ) -> Result:
-        """Wait. It is a `PoolError` if `timeout` passes, or `worker_wait` with no live worker."""
-        outcome = self._client.wait(
+    ) -> JobStatus:
+        """Wait as `result` does, and return how the job ended. This needs no model."""
+        status = self._client.follow(
             self.id, timeout=timeout, worker_wait=worker_wait, on_progress=on_progress
         )
-        return Result(self._submission, outcome)
+        return _status(status, self._note)
 
-    def cancel(self) -> None:
-        """Give up this submission. Others that wait on the same work are not harmed."""
-        self._client.cancel(self.id)
+    def result(
+        self,
+        timeout: float | None = None,
+        *,
+        model: Any = None,
+        worker_wait: float | None = None,
+        on_progress: OnProgress | None = None,
+        **options: Unpack[FetchOptions],
+    ) -> Result:
+        """Wait. It is a `PoolError` if `timeout` passes, or `worker_wait` with no live worker.
+
+        A job that was found by its id reads its model again: from where it was, or from `model`.
+        It is an `InputError` if the graph or the weights have changed. A result that has left the
+        cache is compiled again, with the same addresses.
+        """
+        submission = self._submission
+        if submission is None or model is not None or options:
+            submission = self._read_again(self._model if model is None else model, options)
+        wait = partial(self._client.wait, worker_wait=worker_wait, on_progress=on_progress)
+        # A job that has been fetched before is done, so the first wait uses none of the time.
+        with suppress(ResultGoneError), submission.suspecting_the_model():
+            return Result(submission, wait(self.id, timeout=timeout))
+        copy = self._restore(submission)
+        try:
+            return Result(submission, replace(wait(copy, timeout=timeout), job=self.id))
+        finally:
+            with suppress(PoolError):
+                self._client.dismiss(copy)
+
+    def cancel(self) -> JobStatus:
+        """Give up this submission, unless it has finished. Others on the same work go on."""
+        return _status(self._client.cancel(self.id), self._note)
+
+    def _read_again(self, model: Any, options: FetchOptions) -> Submission:
+        status = self._client.status(self.id)
+        if status.error is not None:
+            self._client.wait(self.id)  # Raises that error, which no model would cure.
+        note = Provenance.decode(self._note)
+        return read_again(self.id, note, status.code_version, model, options)
+
+    def _restore(self, submission: Submission) -> str:
+        note = Provenance.decode(self._note)
+        # Other code could give other bytes than those that were fetched under this id before.
+        if content_key(submission.job) != note.job:
+            raise PoolError(
+                f"the result of job {self.id} has left the cache since it was first fetched, and "
+                f"only the code that submitted it (graphpool {note.release}, with its plug-ins) "
+                "can make the same again: fetch with that installation, or submit the model again"
+            )
+        log.warning("the result of job %s has left the cache: a worker must remake it", self.id)
+        return self._client.restore(self.id, submission.job)
 
 
 class Pool:
@@ -55,7 +160,22 @@ class Pool:
     def submit(self, model: Any, **options: Unpack[CompileOptions]) -> Job:
         """Read the model and queue its compile. Weights never leave this machine."""
         submission = prepare_submission(model, options)
-        return Job(self._client, self._client.submit(submission.job, submission.ticket), submission)
+        note = provenance_of(submission, options).encode()
+        job_id = self._client.submit(
+            submission.job, submission.ticket, note=note, plugins=submission.plugins
+        )
+        in_memory = model if submission.source.path is None else None
+        return Job(self._client, job_id, note, in_memory, submission)
+
+    def job(self, job_id: str) -> Job:
+        """A job that any process submitted. An unknown id is an `InputError`."""
+        return Job(self._client, job_id, self._client.note(job_id))
+
+    def jobs(self) -> list[JobStatus]:
+        """Every job that is unfinished or still kept, oldest first."""
+        statuses = self._client.jobs()
+        notes = self._client.notes([status.id for status in statuses])
+        return list(map(_status, statuses, notes))
 
     def compile(
         self,
@@ -73,3 +193,26 @@ class Pool:
             with suppress(PoolError):
                 job.cancel()
             raise
+
+
+def _status(record: records.JobStatus, note: bytes) -> JobStatus:
+    model = session = rank = None
+    with suppress(BlobError):  # A job of a later release can still be listed and cancelled.
+        known = Provenance.decode(note)
+        model = None if known.path is None else os.fsdecode(known.path)
+        session, rank = known.session, known.rank
+    return JobStatus(
+        id=record.id,
+        state=record.state,
+        progress=record.progress,
+        error=record.error,
+        priority=record.priority,
+        model=model,
+        session=session,
+        rank=rank,
+        code_version=record.code_version,
+        submitted=record.submitted,
+        deadline=record.deadline,
+        finished=record.finished,
+        kept_until=None if record.finished is None else record.finished + POLICY.retention,
+    )

@@ -9,7 +9,16 @@ from graphpool.cli.common import warn
 from graphpool.cli.compiling import compile_command
 from graphpool.cli.farm import up_command, worker_command, workers_command
 from graphpool.cli.inspecting import inspect_command, passes_command, replay_command
+from graphpool.cli.jobs import (
+    cancel_command,
+    jobs_command,
+    result_command,
+    status_command,
+    submit_command,
+)
 from graphpool.cli.sessions import broadcasts_command, session_command, vars_command
+from graphpool.cli.upkeep import cache_command, doctor_command, quarantine_command
+from graphpool.cli.verifying import verify_command
 
 _DEBUG = "graphpool.debug"
 
@@ -74,12 +83,21 @@ def main() -> None:
 
 for _command in (
     compile_command,
+    verify_command,
     inspect_command,
     passes_command,
     replay_command,
     worker_command,
     up_command,
     workers_command,
+    submit_command,
+    status_command,
+    result_command,
+    cancel_command,
+    jobs_command,
+    doctor_command,
+    cache_command,
+    quarantine_command,
     vars_command,
     broadcasts_command,
     session_command,

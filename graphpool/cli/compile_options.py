@@ -35,17 +35,7 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, sizes.split(","))) if sizes else ()
 
 
-_OPTIONS = (
-    click.option(
-        "-O",
-        "opt_level",
-        type=click.IntRange(0, 1),
-        default=1,
-        metavar="LEVEL",
-        help="-O0: no rewriting, only addresses. -O1 (default): all safe passes.",
-    ),
-    click.option("--passes", metavar="A,B", help="Run only these; see `graphpool passes`."),
-    click.option("--skip", metavar="A", multiple=True, help="Leave a pass out. Repeatable."),
+_SIZE_OPTIONS = (
     click.option(
         "--dim",
         "dims",
@@ -62,6 +52,21 @@ _OPTIONS = (
         callback=_assignments(_shape),
         help="Fix an input's shape. Repeatable.",
     ),
+)
+
+_OPTIONS = (
+    click.option(
+        "-O",
+        "opt_level",
+        type=click.IntRange(0, 1),
+        default=1,
+        metavar="LEVEL",
+        help="-O0: no rewriting, only addresses. -O1 (default): all safe passes.",
+    ),
+    click.option("--passes", metavar="A,B", help="Run only these; see `graphpool passes`."),
+    click.option("--skip", metavar="A", multiple=True, help="Leave a pass out. Repeatable."),
+    click.option("--opset", type=int, metavar="N", help="Raise the ONNX opset to N first."),
+    *_SIZE_OPTIONS,
     click.option(
         "--keep", metavar="NAME", multiple=True, help="A node or tensor that must survive."
     ),
@@ -103,5 +108,11 @@ _OPTIONS = (
 
 def compile_options(command: Command) -> Command:
     for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def size_options(command: Command) -> Command:
+    for option in reversed(_SIZE_OPTIONS):
         command = option(command)
     return command

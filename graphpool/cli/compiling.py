@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from graphpool.cli.common import json_option, pool_option, print_json, print_table, printable
-from graphpool.cli.compile_options import compile_options
+from graphpool.cli.compile_options import Command, compile_options
+from graphpool.cli.verifying import print_notes, verify_options
 
 if TYPE_CHECKING:
     from graphpool.api.result import Result
@@ -16,15 +17,29 @@ if TYPE_CHECKING:
 _FILE = click.Path(path_type=Path, readable=False)
 _MOST_CHANGED_OPS = 8
 
+_OUTPUT_OPTIONS = (
+    click.option(
+        "-o", "--output", type=_FILE, metavar="OUT", help="Default: NAME.opt.EXT beside the model."
+    ),
+    click.option("--plan", type=_FILE, metavar="F", help="Write the addresses, as JSON."),
+    click.option("--report", type=_FILE, metavar="F", help="Write what was done, as JSON."),
+    click.option("--external-data", is_flag=True, help="Put the weights in files beside OUT."),
+)
+
+
+def output_options(command: Command) -> Command:
+    """`result` has them too. All but `output` are named as the keywords of `Result.save`."""
+    for option in reversed(_OUTPUT_OPTIONS):
+        command = option(command)
+    return command
+
 
 @click.command("compile")
 @click.argument("model", type=_FILE)
-@click.option("-o", "--output", type=_FILE, metavar="OUT", help="Default: NAME.opt.EXT beside it.")
-@click.option("--plan", type=_FILE, metavar="F", help="Write the addresses, as JSON.")
-@click.option("--report", type=_FILE, metavar="F", help="Write what was done, as JSON.")
-@click.option("--external-data", is_flag=True, help="Put the weights in files beside OUT.")
+@output_options
 @click.option("--dump-units", type=_FILE, metavar="DIR", help="Also write each unit as text IR.")
 @compile_options
+@verify_options
 @pool_option
 @click.option(
     "--workers",
@@ -71,6 +86,12 @@ def compile_command(
     with progress_bar(model.name) as on_progress:
         result = compile_model(model, on_progress=on_progress, **options)
         result.save(output, plan=plan, report=report, external_data=external_data)
+    print_result(result, output, as_json)
+
+
+def print_result(result: Result, output: Path, as_json: bool) -> None:
+    if result.verification is not None:
+        print_notes(result.verification)
     if as_json:
         print_json(result.report)
     else:
@@ -90,4 +111,6 @@ def _print_summary(result: Result, output: Path) -> None:
     report = result.report
     units = "{total} units, {distinct} distinct: {compiled} compiled, {cached} cached"
     click.echo(f"\n{units.format(**report['units'])}")
+    if result.verification is not None:
+        click.echo(result.verification.summary())
     click.echo(f"wrote {printable(output)} in {report['seconds']['total']:.2f} s")

@@ -187,20 +187,20 @@ def workers_command(pool: str | None, as_json: bool) -> None:
     from graphpool.scheduler.pool.client import PoolClient
 
     with PoolClient(required_pool(pool)) as client:
-        records = [
-            asdict(worker) | {"suitable": worker.code_version == code_version()}
-            for worker in client.workers()
-        ]
+        workers = client.workers()
+    records = [
+        asdict(worker) | {"suitable": worker.code_version == code_version()} for worker in workers
+    ]
     if as_json:
         print_json(records)
         return
     if not records:
         warn("the pool has no live worker: start one with `graphpool worker --pool URL`")
-    columns = ("name", "state", "slots", "busy", "release", "code_version", "suitable")
+    columns = ("name", "state", "slots", "busy", "release", "code_version", "suitable", "plugins")
+    for worker, record in zip(workers, records, strict=True):
+        record["suitable"] = "yes" if record["suitable"] else "no"
+        record["plugins"] = ",".join(worker.plugins)
     print_table(
         [column.replace("_", " ") for column in columns],
-        [
-            [*(record[column] for column in columns[:-1]), "yes" if record["suitable"] else "no"]
-            for record in records
-        ],
+        [[record[column] for column in columns] for record in records],
     )

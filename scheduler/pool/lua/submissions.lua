@@ -45,7 +45,8 @@ end
 -- its priority, for the caller to offer.
 function submissions.deliver(id, reserving)
   local key = submissions.key(id)
-  if call('HGET', key, 'named') == '0' then
+  -- A result that was damaged and made again keeps the grant that it had.
+  if call('HGET', key, 'named') == '0' or call('HEXISTS', key, 'grant') == 1 then
     advance(id, 'deliver')
     return finish(id)
   end
