@@ -1,0 +1,20 @@
+#!/bin/bash
+# Every rank of a training job asks the pool for the same model. It is compiled once, and each rank
+# gets the same addresses.
+#     sbatch --nodes=4 deploy/slurm/ranks.sbatch model.onnx ./train
+#SBATCH --job-name=train
+#SBATCH --ntasks-per-node=8
+set -euo pipefail
+
+GRAPHPOOL_POOL=$(<"${GRAPHPOOL_POOL_FILE:-$HOME/.graphpool-pool}")
+export GRAPHPOOL_POOL SESSION="slurm-$SLURM_JOB_ID"
+trap 'graphpool session close "$SESSION"' EXIT
+
+# The rank is taken from SLURM_PROCID. The TTL frees the session if this script is killed.
+# shellcheck disable=SC2016  # Each task expands these for itself.
+srun bash -euc '
+    out=${TMPDIR:-/tmp}/$SESSION-$SLURM_PROCID
+    graphpool compile "$1" -o "$out.onnx" --plan "$out.json" \
+        --session "$SESSION" --session-ttl 7d --priority high --worker-wait 300
+    exec "$2" "$out.onnx" "$out.json"
+' rank "$1" "$2"
