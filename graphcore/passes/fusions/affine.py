@@ -27,6 +27,7 @@ from graphpool.graphcore.passes.fusions.recipes import (
     own_constant,
     reshaped,
 )
+from graphpool.graphcore.passes.queries import constant, producer
 from graphpool.graphcore.passes.rewriter import Operand, Rewriter
 
 _LAYERS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -44,6 +45,10 @@ class _Layer(NamedTuple):
     trailing: int
     """How many axes of the result follow that of the channels."""
 
+    def by_channel(self, value: OutAnchor | None) -> Constant | None:
+        rank = self.node.outputs[0].fact.rank or 1
+        return _by_channel(value, rank, self.channels, self.trailing)
+
 
 class _Map(NamedTuple):
     """`(x - centre) * factor + shift`. Each has one element, or one for each channel."""
@@ -55,15 +60,16 @@ class _Map(NamedTuple):
 
 @dataclass(frozen=True)
 class Affine(Fusion):
-    """Fold a batch norm, a scale or a bias into the weights of the layer before it.
+    """Fold a batch norm, a scale or a bias into the weights of the layer beside it.
 
     `BatchNormalization(Conv(x, w))` becomes `Conv(x, w', b')`. The layer may also be ConvTranspose,
-    Gemm, MatMul or a batch norm, and what follows an Add, Sub, Mul or Div by channel. It declines
-    training mode, a large weight that is shared, and new weights that might not be finite.
+    Gemm, MatMul or a batch norm, and what follows an Add, Sub, Mul or Div by channel. A Conv also
+    takes in a scale before it. It declines training mode, a large weight that is shared, and new
+    weights that might not be finite.
     """
 
     name: ClassVar[str] = "affine"
-    leading_ops: ClassVar[tuple[str, ...]] = (*_LAYERS, "Add")
+    leading_ops: ClassVar[tuple[str, ...]] = (*_LAYERS, "Add", "Div", "Mul")
 
     @rule("Add", "BatchNormalization", "Div", "Mul", "Sub")
     def into_layer(self, node: Node, rewriter: Rewriter) -> None:
@@ -75,6 +81,29 @@ class Affine(Fusion):
         step = _batch_norm_map(node, layer) if is_norm else _elementwise_map(node, layer)
         if step is not None:
             _fold(node, layer, step, rewriter)
+
+    @rule("Conv")
+    def scaled_input(self, node: Node, rewriter: Rewriter) -> None:
+        scaling, weight = private_producer(node.operand(0), "Div", "Mul"), node.operand(1)
+        if scaling is None or (stored := own_constant(weight)) is None:
+            return
+        source = scaling.operand(1 if scaling.type == "Mul" and constant(scaling.operand(0)) else 0)
+        # After one of these, the scale may be the end of a Gelu, a norm or a HardSigmoid.
+        if source is None or producer(source, "Clip", "Div", "Mul"):
+            return
+        groups, shape = node.attrs.get("group", 1), source.fact.shape or ()
+        if not len(shape) == len(stored.shape) > 2 or groups < 1 or stored.shape[0] % groups:
+            return
+        channels, trailing = stored.shape[1] * groups, len(shape) - 2
+        operand = _by_channel(other_operand(scaling, source), len(shape), channels, trailing)
+        factor = operand and _factor_of(scaling, operand)
+        if factor is None or shape[1] != channels or not may_fuse(rewriter, scaling, node):
+            return
+        scaled = cast(arithmetic("Mul", stored, _along_second_axis(factor, stored)), stored.dtype)
+        if may_store(rewriter, scaled):
+            operands: list[Operand] = [source, scaled, *node.operands()[2:]]
+            fused = successor(rewriter, node, node.desc, operands, node)
+            rewriter.replace(node.outputs[0], fused.outputs[0])
 
 
 def _layer_behind(value: OutAnchor | None) -> _Layer | None:
@@ -112,20 +141,30 @@ def _is_inference(norm: Node) -> bool:
     return not is_training and bool(norm.attrs.get("spatial", 1))
 
 
-def _by_channel(value: OutAnchor | None, layer: _Layer) -> Constant | None:
-    """A constant that broadcasts against the layer's result by channel, as a vector."""
+def _by_channel(
+    value: OutAnchor | None, rank: int, channels: int, trailing: int
+) -> Constant | None:
+    """A constant that broadcasts by channel against a tensor of this rank, as a vector."""
     found = own_constant(value)
-    if found is None or len(found.shape) > (layer.node.outputs[0].fact.rank or 1):
+    if found is None or len(found.shape) > rank:
         return None
-    on_channel_axis = found.shape[::-1][layer.trailing :][:1]
-    if found.size == 1 or (found.size == layer.channels and on_channel_axis == (found.size,)):
+    on_channel_axis = found.shape[::-1][trailing:][:1]
+    if found.size == 1 or (found.size == channels and on_channel_axis == (channels,)):
         return reshaped(found, (found.size,))
     return None
 
 
+def _factor_of(scaling: Node, operand: Constant) -> Constant | None:
+    factor = operand if scaling.type == "Mul" else arithmetic("Div", 1.0, operand)
+    # A tiny factor would push ordinary weights among the subnormals, where digits are lost.
+    least = math.sqrt(np.finfo(operand.dtype.value).tiny)
+    is_tiny = isinstance(factor, Tensor) and bool((abs(factor.array()) < least).any())
+    return None if is_tiny else factor
+
+
 def _elementwise_map(node: Node, layer: _Layer) -> _Map | None:
     result = layer.last.outputs[0]
-    operand = _by_channel(other_operand(node, result), layer)
+    operand = layer.by_channel(other_operand(node, result))
     if operand is None:
         return None
     if node.type == "Add":
@@ -134,11 +173,8 @@ def _elementwise_map(node: Node, layer: _Layer) -> _Map | None:
         return _Map(centre=operand)
     if node.type == "Sub":
         return _Map(factor=Tensor.of([-1], layer.dtype), shift=operand)
-    factor = operand if node.type == "Mul" else arithmetic("Div", 1.0, operand)
-    # A tiny factor would push ordinary weights among the subnormals, where digits are lost.
-    least = math.sqrt(np.finfo(layer.dtype.value).tiny)
-    is_tiny = isinstance(factor, Tensor) and bool((abs(factor.array()) < least).any())
-    return None if is_tiny else _Map(factor=factor)
+    factor = _factor_of(node, operand)
+    return None if factor is None else _Map(factor=factor)
 
 
 def _batch_norm_map(node: Node, layer: _Layer) -> _Map | None:
@@ -181,24 +217,28 @@ def _scaled_weight(layer: _Layer, factor: Constant) -> Constant | None:
     weight = own_constant(node.operand(1))
     if weight is None:
         return None
-    ones = (1,) * (len(weight.shape) - 1)
-    if factor.size > 1 and node.type == "ConvTranspose":
-        # Its axes are the input channels of all groups, then the output channels of one.
-        inputs, outputs = weight.shape[:2]
-        groups = layer.channels // outputs
-        by_group = reshaped(factor, (groups, 1, outputs))
-        by_input = expanded(by_group, (groups, inputs // groups, outputs))
-        factor = reshaped(by_input, (inputs, outputs, *ones[1:]))
+    if node.type == "ConvTranspose":
+        factor = _along_second_axis(factor, weight)
     elif node.type == "Conv" or node.attrs.get("transB"):
-        factor = reshaped(factor, (factor.size, *ones))
+        factor = reshaped(factor, (factor.size, *[1] * (len(weight.shape) - 1)))
     return cast(arithmetic("Mul", weight, factor), weight.dtype)
+
+
+def _along_second_axis(factor: Constant, weight: Constant) -> Constant:
+    """A kernel's first axis has the channels of all groups, and its second those of one."""
+    if factor.size == 1:
+        return factor
+    first, second, *spatial = weight.shape
+    groups = factor.size // second
+    by_group = expanded(reshaped(factor, (groups, 1, second)), (groups, first // groups, second))
+    return reshaped(by_group, (first, second, *[1] * len(spatial)))
 
 
 def _bias_of(layer: _Layer) -> Constant | None:
     if layer.node.type not in ("Gemm", "MatMul"):
         bias = own_constant(layer.bias)
         return bias if bias is not None and bias.shape == (layer.channels,) else None
-    bias, beta = _by_channel(layer.bias, layer), layer.node.attrs.get("beta", 1)
+    bias, beta = layer.by_channel(layer.bias), layer.node.attrs.get("beta", 1)
     return bias if bias is None or beta == 1 else arithmetic("Mul", bias, beta)
 
 

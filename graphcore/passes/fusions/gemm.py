@@ -28,7 +28,7 @@ _FLAGS = ("transA", "transB")
 class Gemm(Fusion):
     """Turn a product of two matrices, with its bias and transposes, into one Gemm.
 
-    `MatMul(a, Transpose(b)) + c` becomes `Gemm(a, b, c, transB=1)`. A Gemm between Reshapes that
+    `MatMul(a, Transpose(b)) + c` becomes `Gemm(a, b, c, transB=1)`. One between Reshapes that
     only fold and unfold leading dims becomes a MatMul and an Add. It declines integers, and a bias
     that may broadcast the product to a larger shape.
     """
@@ -36,9 +36,9 @@ class Gemm(Fusion):
     name: ClassVar[str] = "gemm"
     leading_ops: ClassVar[tuple[str, ...]] = ("Flatten", "Gemm", "MatMul", "Reshape", "Transpose")
 
-    @rule("Add")
+    @rule("Add", "Sum")
     def bias(self, node: Node, rewriter: Rewriter) -> None:
-        for value in node.in_data_peers():
+        for value in node.in_data_peers() if len(node.inputs) == 2 else ():
             product, bias = private_producer(value, "Gemm", "MatMul"), other_operand(node, value)
             if (
                 product is None
@@ -76,7 +76,8 @@ class Gemm(Fusion):
 
     @rule("Reshape")
     def between_reshapes(self, node: Node, rewriter: Rewriter) -> None:
-        product, shape = private_producer(node.operand(0), "Gemm"), node.outputs[0].fact.shape
+        product = private_producer(node.operand(0), "Gemm", "MatMul")
+        shape = node.outputs[0].fact.shape
         folding = product and private_producer(product.operand(0), "Flatten", "Reshape")
         if product is None or folding is None or shape is None or len(shape) < 3:
             return
