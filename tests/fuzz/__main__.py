@@ -8,16 +8,17 @@ from collections import Counter
 from multiprocessing.connection import wait
 
 from graphpool.graphcore.passes.pipeline import known_passes
+from tests.fuzz.builder import MOTIFS
 from tests.fuzz.check import check, run_original
 from tests.fuzz.generate import generate, newest_opset
 from tests.fuzz.shrink import explain
 
 
-def _work(seeds, pipe, explained):
+def _work(seeds, motifs, pipe, explained):
     """Says what it is about to do, as onnxruntime ends the process on a few inputs."""
     for seed in seeds:
         pipe.send(("original", seed, None))
-        case = generate(seed)
+        case = generate(seed, motifs)
         runs = run_original(case)
         pipe.send(("compiled", seed, None))
         verdict = check(case, runs)
@@ -29,7 +30,7 @@ def _work(seeds, pipe, explained):
         pipe.send(("done", seed, verdict))
 
 
-def fuzz(seeds, jobs, explain_first):
+def fuzz(seeds, motifs, jobs, explain_first):
     """Returns the seeds that fail, what was checked, and in how many graphs each pass fired."""
     context = multiprocessing.get_context("fork")
     explained = context.Semaphore(explain_first)
@@ -37,7 +38,8 @@ def fuzz(seeds, jobs, explain_first):
 
     def start(share):
         ours, theirs = context.Pipe(duplex=False)
-        process = context.Process(target=_work, args=(share, theirs, explained), daemon=True)
+        process = context.Process(target=_work, args=(share, motifs, theirs, explained))
+        process.daemon = True
         process.start()
         workers[ours] = process, share, ("done", None)
 
@@ -78,10 +80,14 @@ def main():
     parser.add_argument("--seeds", type=_seed_range, default="0:1000", metavar="A:B")
     parser.add_argument("--jobs", type=int, default=1, metavar="N")
     parser.add_argument("--explain", type=int, default=3, metavar="N", help="failures to shrink")
+    names = sorted({item.__name__ for item in MOTIFS})
+    parser.add_argument("--motifs", nargs="+", choices=names, default=(), help="draw only these")
     arguments = parser.parse_args()
     newest_opset()
     started = time.perf_counter()
-    failed, totals, fired = fuzz(arguments.seeds, arguments.jobs, arguments.explain)
+    failed, totals, fired = fuzz(
+        arguments.seeds, arguments.motifs, arguments.jobs, arguments.explain
+    )
     print(f"{len(arguments.seeds)} seeds in {time.perf_counter() - started:.0f} s:", end=" ")
     print(", ".join(f"{count} {what}" for what, count in totals.items()))
     print("graphs rewritten:", ", ".join(f"{name} {fired[name]}" for name in known_passes()))

@@ -12,6 +12,7 @@ from tests.fuzz.builder import MOTIFS, WORLDS, Builder, static
 from tests.fuzz.rounding import REFUSALS, session_for
 
 _SPECIAL_WORLD = 1
+_FUSING_OPSETS = (13, 17, 20, 23, 23, 24)
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,17 @@ def newest_opset():
     raise AssertionError("onnxruntime runs no opset")
 
 
-def generate(seed):
+def generate(seed, only=()):
+    """`only` names the motifs to draw from, by default all."""
     draw = random.Random(seed)
     newest = newest_opset()
-    opset = draw.choice([draw.randint(7, newest), draw.choice([11, 13, 17, 18, 20, 23, newest])])
+    opset = draw.choice([draw.randint(7, newest), draw.choice(_FUSING_OPSETS)])
+    opset = min(opset, newest)
     b = Builder(draw, opset)
     # A graph drawn from a few motifs has long chains of them, which a uniform draw seldom makes.
     motifs = draw.choice([MOTIFS, draw.sample(MOTIFS, 3), draw.sample(MOTIFS, 8)])
-    b.grow(draw.randint(2, 7), motifs)
+    motifs = [item for item in MOTIFS if item.__name__ in only] or motifs
+    b.grow(draw.randint(1, 6), motifs)
     root = b.scopes[0]
     while not root.values or not root.nodes:
         b.grow(1)

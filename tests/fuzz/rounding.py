@@ -25,6 +25,7 @@ EXACT_OPS = frozenset(
 """Ops with one right answer however they are computed, or whatever they are fused into."""
 
 _ABSOLUTE_ERROR_OPS = frozenset(("Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Softplus", "Tanh"))
+_POLES = {"Div": 1, "Pow": 0, "Reciprocal": 0}
 _FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 _NOISE = 2.0**-20  # For doubles too, as attributes such as epsilon have only 32 bits.
 _RUNS = 12
@@ -88,9 +89,9 @@ def _with_noise(model):
         floats |= {v.name for v in values if v.type.tensor_type.elem_type in _FLOAT_TYPES}
     seeds = iter(range(1, 1 << 20))
 
-    def noise(source, target, op_type="Mul"):
+    def noise(source, target, op_type="Mul", width=_NOISE):
         centre, seed = float(op_type == "Mul"), next(seeds)
-        bounds = {"low": centre - _NOISE, "high": centre + _NOISE, "seed": float(seed * 7919)}
+        bounds = {"low": centre - width, "high": centre + width, "seed": float(seed * 7919)}
         yield helper.make_node("RandomUniformLike", [source], [f"noise{seed}"], **bounds)
         yield helper.make_node(op_type, [source, f"noise{seed}"], [target])
 
@@ -105,6 +106,10 @@ def _with_noise(model):
                 if name in floats:
                     node.input[index] = f"{result}/operand{index}"
                     nodes += noise(name, node.input[index])
+            if node.op_type in _POLES:  # A fusion may change the sign of a zero divisor.
+                divisor = node.input[_POLES[node.op_type]]
+                nodes += noise(divisor, f"{result}/divisor", "Add", width=1e-30)
+                node.input[_POLES[node.op_type]] = f"{result}/divisor"
             node.output[0] = f"{result}/exact"
             op_type = "Add" if node.op_type in _ABSOLUTE_ERROR_OPS else "Mul"
             nodes += [node, *noise(node.output[0], result, op_type)]

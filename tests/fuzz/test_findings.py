@@ -20,6 +20,13 @@ _FINDINGS = {
         }""",
         {"c": np.array(True), "x": _X},
     ),
+    "two outputs are one integer, which a Constant node of opset 8 cannot hold": (
+        8,
+        """(float[2, 3] x) => (int64 size, int64 six) <int64 two = {2}, int64 three = {3}> {
+            size = Size(x)  six = Mul(two, three)
+        }""",
+        {"x": _X},
+    ),
 }
 
 

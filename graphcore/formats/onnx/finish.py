@@ -18,11 +18,11 @@ from graphpool.graphcore.formats.onnx.names import NamePool
 from graphpool.graphcore.ir.anchors import InAnchor, OutAnchor
 from graphpool.graphcore.ir.attrs import Attrs
 from graphpool.graphcore.ir.descs import UNKNOWN_DIM, UNTYPED_TENSOR
-from graphpool.graphcore.ir.dtypes import DType
+from graphpool.graphcore.ir.dtypes import FLOATS, DType
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import PARENT_INDEX, constant_in, constant_op, onnx_op
-from graphpool.graphcore.ir.tensors import Constant, Weight
+from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
 
 _Identity: TypeAlias = tuple[str, Constant]
 """A constant with its name. A recipe has none that the user gave it."""
@@ -124,11 +124,12 @@ def _copy_of(result: InAnchor) -> OutAnchor:
     assert result.peer is not None
     graph = result.node.graph
     constant = constant_in(result.peer.node.desc)
-    if constant is not None and not isinstance(constant, Weight):
+    opset = graph.root.attrs[OPSET]
+    # Before opset 9, a Constant node holds only floats.
+    if isinstance(constant, Tensor) and (opset >= 9 or constant.dtype in FLOATS):
         copy = graph.add(constant_op(constant, "Const"), before=result.node)
     else:
-        identity = onnx_op("Identity", graph.root.attrs[OPSET], 1)
-        copy = graph.add(identity, [result.peer], before=result.node)
+        copy = graph.add(onnx_op("Identity", opset, 1), [result.peer], before=result.node)
     copy.outputs[0].fact = result.peer.fact
     return copy.outputs[0]
 
