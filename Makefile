@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: help demo test test-slow fuzz lint bench lock
+.PHONY: help demo test test-slow soak bench-pool fuzz lint bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -25,6 +25,9 @@ test-slow: $(VENV)/dev.installed ## Run the long tests that `make test` leaves o
 fuzz: $(VENV)/dev.installed ## Compare 20,000 random graphs before and after; ARGS="--seeds 0:500"
 	$(BIN)/python -m tests.fuzz --seeds 0:20000 --jobs $$(getconf _NPROCESSORS_ONLN) $(ARGS)
 
+soak: $(VENV)/dev.installed ## Put a pool through a crowd of 256, and 500 jobs under faults
+	$(BIN)/python -m tests.chaos $(ARGS)
+
 lint: $(VENV)/dev.installed ## Check style, formatting, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -33,6 +36,9 @@ lint: $(VENV)/dev.installed ## Check style, formatting, types and the direction 
 
 bench: $(VENV)/bench.installed ## Time graphpool beside other optimisers; ARGS=--help lists options
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+bench-pool: $(VENV)/dev.installed ## Measure how a pool scales, and what it costs Redis
+	@$(BIN)/python -m benchmarks.pool
 
 # All three sets go into one environment, so they are cut from one resolution. It starts from the
 # present pins, which therefore move only when they have to.

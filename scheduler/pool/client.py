@@ -268,8 +268,8 @@ class PoolClient:
         pool = f"the pool at {self._connection.label}"
         if id_ in self._accepted:
             raise PoolError(
-                f"{pool} accepted job {id_} and has since lost it, as happens when Redis restarts "
-                "without its append-only file, fails over or is flushed: submit it again"
+                f"{pool} accepted job {id_} and has since lost it, as happens in a failover, or "
+                "when Redis restarts without its append-only file or is flushed: submit it again"
             )
         raise InputError(
             f"{pool} has no job {id_!r}: finished jobs are kept for "

@@ -25,7 +25,7 @@ _SENTINEL_SECONDS = 1.0
 """How long a Sentinel may take to answer, and how often one is asked who the master is."""
 
 # Replies that a server gives during a failover, or while another client's script runs long.
-_PASSING = re.compile(r"\b(NOREPLICAS|UNBLOCKED|BUSY) ")
+_PASSING = re.compile(r"\b(NOREPLICAS|UNBLOCKED|BUSY|WAIT cannot be used with replica) ")
 # Inside a script, Redis 7.0 reports a denial as a plain error.
 _DENIED = re.compile(r"user executing the script|ACL failure")
 

@@ -4,6 +4,7 @@ import pytest
 
 from graphpool.graphcore.errors import InputError, PoolError
 from graphpool.scheduler.pool import connection as connection_module
+from graphpool.scheduler.pool.address import Login, parse_address
 from graphpool.scheduler.pool.connection import connect
 from tests.support.redis_servers import RedisServer
 
@@ -12,6 +13,14 @@ def test_the_prefix_comes_from_the_url(each_pool_url):
     server, _, prefix = each_pool_url.partition("?prefix=")
     assert connect(each_pool_url).prefix == prefix
     assert connect(server).prefix == "graphpool"
+
+
+def test_a_sentinel_url():
+    address = parse_address("redis+sentinel://me:a%40b@one,[::1]:7/main/2?sentinel_password=c")
+    assert address.hosts == (("one", 26379), ("::1", 7))
+    assert (address.master, address.database, address.replicas) == ("main", 2, 1)
+    assert (address.login, address.sentinel_login) == (Login("me", "a@b"), Login(None, "c"))
+    assert address.label == "redis+sentinel://one,[::1]:7/main/2"
 
 
 @pytest.mark.parametrize(
@@ -30,6 +39,14 @@ def test_the_prefix_comes_from_the_url(each_pool_url):
         "redis://:hunter2@127.0.0.1:{port}/0?prefix=a*",
         "redis://:hunter2@127.0.0.1:{port}/0?colour=red",
         "redis://:hunter2@127.0.0.1:{port}/0?socket_timeout=soon",
+        "redis://:hunter2@127.0.0.1:{port}/0?replicas=-1",
+        "redis://:hunter2@127.0.0.1:{port}/0?ssl_cert_reqs=none",
+        "redis://:hunter2@127.0.0.1:{port},127.0.0.1:{port}",
+        "redis://127.0.0.1:{port}?hunter2@127.0.0.1:{port}",
+        "rediss://:hunter2@127.0.0.1:{port}/0?ssl_ca_certs=no-such-file",
+        "rediss://:hunter2@127.0.0.1:{port}/0?ssl_cert_reqs=perhaps",
+        "redis+sentinel://:hunter2@127.0.0.1:{port}",
+        "redis+sentinel://:hunter2@127.0.0.1:{port},/pool",
     ],
 )
 def test_a_malformed_url_is_bad_input(url):

@@ -9,6 +9,8 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
+import psutil
+
 from graphpool.scheduler.pool.client import PoolClient
 
 
@@ -22,7 +24,7 @@ def wait_until(condition, seconds=60):
 
 
 class Worker:
-    """A worker in a process group of its own. Its log is printed when it is stopped."""
+    """A worker in a process group of its own. A test prints its log when it is stopped."""
 
     def __init__(self, command, env, cwd):
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115 - closed by `stop`
@@ -39,13 +41,22 @@ class Worker:
         """Signals the worker and its children."""
         os.killpg(self.process.pid, number)
 
+    def children(self):
+        return psutil.Process(self.process.pid).children()
+
+    def cpu_seconds(self):
+        """Of the worker and its present children."""
+        processes = [psutil.Process(self.process.pid), *self.children()]
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
+
     def stop(self):
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(10)
         if self.process.poll() is None:
             self.signal_group(signal.SIGKILL)
             self.process.wait()
-        print(f"--- worker {self.name}\n{self.log()}")
+        if "PYTEST_CURRENT_TEST" in os.environ:
+            print(f"--- worker {self.name}\n{self.log()}")
         self._log.close()
 
 

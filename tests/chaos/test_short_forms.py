@@ -1,0 +1,19 @@
+"""`make soak` runs the same, larger."""
+
+import pytest
+
+from tests.chaos.crowd import run_crowd
+from tests.chaos.run import run_chaos
+from tests.support.environment import shared_path
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_crowd_compiles_once(tmp_path):
+    figures = run_crowd(tmp_path, shared_path("corpus", "onnx", "llama32_ts.onnx"), 32)
+    assert figures["times that of one"] <= 2
+    assert figures["Redis peak MB"] < 200
+
+
+def test_every_job_ends_well_under_every_fault(tmp_path):
+    run_chaos(tmp_path, seed=0, count=60, rounds=1)
