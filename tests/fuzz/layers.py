@@ -296,6 +296,8 @@ def rotary(b):
 def attention(b):
     batch, queries, heads, width = b.any_dim(), b.any_dim(), b.choice(1, 2), b.choice(2, 4)
     keys = b.choice(queries, queries, b.any_dim())
+    if b.chance(0.6):  # Attention is fused only where no dim can be 0.
+        batch, queries, keys = (dim[0] for dim in (batch, queries, keys))
     query = _heads(b, batch, queries, heads, width)
     key, value = (_heads(b, _rarely(b, batch, 1), keys, _rarely(b, heads, 1), width) for _ in "kv")
     key = _swapped(b, key)

@@ -80,7 +80,8 @@ def reshaped(b, x, shape):
     for axis, dim in enumerate(shape[: x.rank]):
         if dim == x.shape[axis] and not literal_zeros and b.chance(0.25):
             items[axis] = 0
-    if items and b.chance(0.5):
+    # ONNX forbids -1 beside a literal zero, though onnxruntime runs it until it is a constant.
+    if items and b.chance(0.5) and not (literal_zeros and 0 in product(shape)):
         items[b.axis(len(items))] = -1
     return b.op("Reshape", x, vector(b, items), shape=shape, allowzero=literal_zeros or None)
 
