@@ -10,7 +10,9 @@ from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.layouts import Format
 from graphpool.proto.envelope import Envelope, Record
 
-Kind: TypeAlias = Literal["variable", "constant", "file_constant", "placeholder"]
+Kind: TypeAlias = Literal["variable", "constant", "file_constant", "placeholder", "reference"]
+"""A reference only asks for the address that its key has already."""
+
 Memory: TypeAlias = Literal["hbm", "rdma"]
 
 Opened: TypeAlias = str
@@ -145,6 +147,8 @@ class Requests(Envelope):
     sources: tuple[tuple[NonNegativeInt, str], ...] = ()
     """(request index, source)"""
     broadcasts: tuple[BroadcastRecord, ...] = ()
+    buffers: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
+    """(request index, broadcast index), for a broadcast that works at that request's address."""
     aliases: tuple[tuple[str, str], ...] = ()
     roads: tuple[tuple[str, tuple[TransStep, ...]], ...] = ()
     changed: tuple[str, ...] = ()
@@ -155,6 +159,7 @@ class Requests(Envelope):
         variables: Iterable[Request],
         broadcasts: Iterable[BroadcastRecord] = (),
         *,
+        buffers: Iterable[tuple[int, int]] = (),
         aliases: Iterable[tuple[str, str]] = (),
         roads: Iterable[tuple[str, Iterable[TransStep]]] = (),
         changed: Iterable[str] = (),
@@ -176,6 +181,7 @@ class Requests(Envelope):
             files=tuple([(i, r.location, r.offset) for i, r in enumerate(rows) if r.location]),
             sources=tuple([(i, row.source) for i, row in enumerate(rows) if row.source]),
             broadcasts=tuple(broadcasts),
+            buffers=tuple(buffers),
             aliases=tuple(aliases),
             roads=tuple([(name, tuple(steps)) for name, steps in roads]),
             changed=tuple(changed),
@@ -188,8 +194,10 @@ class Requests(Envelope):
             raise ValueError("the columns differ in length")
         if max(self.form_indexes, default=-1) >= len(self.forms):
             raise ValueError("a request has no form")
-        if any(row[0] >= count for rows in (self.files, self.sources) for row in rows):
-            raise ValueError("a file or a source belongs to no request")
+        if any(row[0] >= count for row in (*self.files, *self.sources, *self.buffers)):
+            raise ValueError("a file, a source or a buffer belongs to no request")
+        if any(broadcast >= len(self.broadcasts) for _, broadcast in self.buffers):
+            raise ValueError("a buffer belongs to no broadcast")
         if any(form.desc.size < 0 for form in self.forms):
             raise ValueError("a size is negative")
         return self
@@ -206,14 +214,22 @@ class Grant(Envelope):
     base: int
     addresses: tuple[int, ...]
     memories: tuple[Memory, ...]
+    life: str = ""
+    """Tells the session from any other that had or will have its name. Empty with no session."""
+
+
+def granted_broadcasts(requests: Requests, grant: Grant) -> tuple[BroadcastRecord, ...]:
+    """The records, with the offsets filled in that waited for an address."""
+    records = list(requests.broadcasts)
+    for request, index in requests.buffers:
+        address = grant.addresses[request]
+        records[index] = records[index]._replace(input_offset=address, output_offset=address)
+    return tuple(records)
 
 
 def plan_records(requests: Requests, grant: Grant) -> dict[str, list[dict[str, Any]]]:
     """The `variables` and the `broadcasts` of a plan."""
-    forms = [
-        ("variable" if kind == "variable" else "constant", desc.dtype.value, desc.shape, desc.size)
-        for desc, kind, _ in requests.forms
-    ]
+    forms = [(kind, desc.dtype.value, desc.shape, desc.size) for desc, kind, _ in requests.forms]
     columns = zip(
         requests.names,
         requests.labels,
@@ -225,7 +241,7 @@ def plan_records(requests: Requests, grant: Grant) -> dict[str, list[dict[str, A
     variables = [
         {
             "name": label or name,
-            "kind": kind,
+            "kind": "variable" if kind == "variable" else "constant",
             "dtype": dtype,
             "shape": list(shape),
             "memory": memory,
@@ -233,5 +249,7 @@ def plan_records(requests: Requests, grant: Grant) -> dict[str, list[dict[str, A
             "size": size,
         }
         for name, label, (kind, dtype, shape, size), memory, address in columns
+        if kind != "reference"
     ]
-    return {"variables": variables, "broadcasts": [row._asdict() for row in requests.broadcasts]}
+    broadcasts = [record._asdict() for record in granted_broadcasts(requests, grant)]
+    return {"variables": variables, "broadcasts": broadcasts}

@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from time import perf_counter
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphpool.api.submission import Submission
 from graphpool.graphcore.collector import collector_paused
+from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.files import OutputFiles
 from graphpool.graphcore.formats.registry import require_writable_as
 from graphpool.graphcore.memory.plan import plan_sections, relocate
@@ -65,7 +67,7 @@ class Result:
             "fixed": [],
         }
         if (memory := self._compiled.memory) is not None:
-            plan |= plan_sections(memory, grant.addresses, records["broadcasts"])
+            plan |= plan_sections(memory, grant.addresses)
         return plan
 
     @property
@@ -108,22 +110,47 @@ class Result:
         plan: FileName | None = None,
         report: FileName | None = None,
         external_data: bool = False,
+        weights_file: FileName | None = None,
     ) -> None:
         """Write the model and, if asked, its plan and report. All appear whole, or none does.
 
         ONNX weights go to `<path>.data` with `external_data`, or when the model is past 2 GiB.
+        With `weights_file`, they are added to that file, which the graphs of a session share.
         """
         require_writable_as(self._source.format, Path(path))
+        if external_data and weights_file is not None:
+            raise InputError("--external-data and --weights-file both place the weights: give one")
         started = perf_counter()
         with OutputFiles() as files:
-            self._source.write(self._model, Path(path), files, external_data)
+            if weights_file is None:
+                self._source.write(self._model, Path(path), files, external_data)
+            else:
+                others = [Path(other) for other in (plan, report) if other is not None]
+                add_weights = self._stage_sharing(Path(path), Path(weights_file), others, files)
             if plan is not None:
                 _write_json(files, Path(plan), self.plan)
+            if weights_file is not None:
+                add_weights()
             if "write" not in self._seconds:
                 seconds = perf_counter() - started
                 self._seconds |= {"write": seconds, "total": self._seconds.pop("total") + seconds}
             if report is not None:
                 _write_json(files, Path(report), self.report)
+
+    def _stage_sharing(
+        self, path: Path, weights_file: Path, others: list[Path], files: OutputFiles
+    ) -> Callable[[], None]:
+        from graphpool.graphcore.formats.onnx import OnnxSource, shared_weights
+        from graphpool.graphcore.formats.weights_file import Owner
+
+        if not isinstance(self._source, OnnxSource):
+            raise InputError("--weights-file applies to ONNX models only: leave it out")
+        grant = self._outcome.grant
+        owner = Owner(grant.session, grant.life, grant.space, grant.base)
+        location = shared_weights.location_of(weights_file, path, others)
+        return shared_weights.stage_model(
+            self._source, self._model, path, files, location, owner, grant.addresses
+        )
 
 
 def _write_json(files: OutputFiles, path: Path, value: object) -> None:

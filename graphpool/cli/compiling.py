@@ -24,6 +24,12 @@ _OUTPUT_OPTIONS = (
     click.option("--plan", type=_FILE, metavar="F", help="Write the addresses, as JSON."),
     click.option("--report", type=_FILE, metavar="F", help="Write what was done, as JSON."),
     click.option("--external-data", is_flag=True, help="Put the weights in files beside OUT."),
+    click.option(
+        "--weights-file",
+        type=_FILE,
+        metavar="F",
+        help="ONNX: add the weights to F, which the graphs of a session share.",
+    ),
 )
 
 
@@ -62,6 +68,7 @@ def compile_command(
     plan: Path | None,
     report: Path | None,
     external_data: bool,
+    weights_file: Path | None,
     dump_units: Path | None,
     as_json: bool,
     **options: Any,
@@ -85,7 +92,9 @@ def compile_command(
         write_units(model, dump_units, options)
     with progress_bar(model.name) as on_progress:
         result = compile_model(model, on_progress=on_progress, **options)
-        result.save(output, plan=plan, report=report, external_data=external_data)
+        result.save(
+            output, plan=plan, report=report, external_data=external_data, weights_file=weights_file
+        )
     print_result(result, output, as_json)
 
 

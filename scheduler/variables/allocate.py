@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from graphpool.graphcore.errors import ReservationError
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.proto.variables import Form, Grant, Memory, Requests, VarDesc
+from graphpool.scheduler.variables.contents import contents_of, kept_apart
 from graphpool.scheduler.variables.records import Block, Entry, Name, TwinKey
 from graphpool.scheduler.variables.session import UNKNOWN, Session
 from graphpool.scheduler.variables.shortage import NoRoomError
@@ -44,27 +45,33 @@ def allocate(
     sources = [source for _, source in requests.sources]
     roads = [name for name, _ in requests.roads]
     session.fetch([*requests.names, *sources, *roads, *requests.changed])
+    contents = contents_of(requests)
+    requests = kept_apart(session, requests, contents)
 
     entries: list[Entry] = []
     assigned: set[int] = set()
     allocator: _Allocator | None = None
     names, forms = session.names, requests.forms
-    for index, (name, form_index) in enumerate(
-        zip(requests.names, requests.form_indexes, strict=True)
+    for index, (name, form_index, content) in enumerate(
+        zip(requests.names, requests.form_indexes, contents, strict=True)
     ):
         form, known = forms[form_index], names.get(name) or UNKNOWN
         if known.alias_of is not None:
             name, known = session.resolve(name)
         entry = None if known is UNKNOWN else known.entry(form.desc)
         if entry is None:
+            if form.kind == "reference":
+                raise _dangling(_label(requests, index), form.desc)
             allocator = allocator or _Allocator(session, around, requests)
             entry = allocator.place(index, known, form)
             assigned.add(index)
-            _, earlier, first, changed_by, road, _ = known
-            first = graph if first is None else first
-            names[name] = _name((form.desc, (*earlier, entry), first, changed_by, road, None))
+            _, earlier, first, changed_by, road, _, held = known
+            first, held = graph if first is None else first, held or content
+            names[name] = _name((form.desc, (*earlier, entry), first, changed_by, road, None, held))
         else:
             _check_fit(requests, index, form.desc, entry, session)
+            if content and not known.content:
+                known = names[name] = known._replace(content=content)
             if make_current and _layout(known.current) != _layout(form.desc):
                 names[name] = known._replace(current=form.desc)
         entries.append(entry)
@@ -90,6 +97,7 @@ def grant_of(session: Session, entries: list[Entry]) -> Grant:
         base=session.header.ranges.base,
         addresses=tuple([entry.address for entry in entries]),
         memories=tuple([entry.memory for entry in entries]),
+        life=session.header.life,
     )
 
 
@@ -232,6 +240,14 @@ def _link(session: Session, name: str, source: str) -> None:
             "has: compile the graph that has it first, in the same session"
         )
     session.set_address(name, desc, *session.address(source, desc))
+
+
+def _dangling(name: str, desc: VarDesc) -> ReservationError:
+    return ReservationError(
+        f"an output refers to {name!r}, which neither this graph nor its session has as "
+        f"{desc.dtype} in format {desc.format}: compile the graph that allocates it first, in the "
+        "same session"
+    )
 
 
 def _label(requests: Requests, index: int) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -15,7 +15,9 @@ from graphpool.graphcore.formats.files import OutputFiles
 from graphpool.graphcore.formats.onnx import conventions, wire
 from graphpool.graphcore.formats.onnx.interface import fill_shape
 from graphpool.graphcore.formats.onnx.schema import pb
+from graphpool.graphcore.formats.onnx.training import training_graphs
 from graphpool.graphcore.formats.onnx.wire import Deferred, Pieces
+from graphpool.graphcore.formats.weights_file import Block
 from graphpool.graphcore.ir.descs import UNKNOWN_RANK, OpDesc
 from graphpool.graphcore.ir.dtypes import TO_ONNX, DType
 from graphpool.graphcore.ir.flat import FlatGraph, FlatModel
@@ -58,16 +60,52 @@ def write_model(
         stream.writelines(wire.chunks_of(pieces))
 
 
+def write_addressed(
+    source: OnnxSource,
+    model: FlatModel,
+    path: Path,
+    files: OutputFiles,
+    location: str,
+    offsets: Sequence[int],
+) -> list[Block]:
+    """Write `path` alone, and return what the file at `location` must hold for it.
+
+    `offsets` has that of each initializer, in all-nodes order.
+    """
+    writer = _Writer(source, model, location, iter(offsets))
+    pieces = writer.model()
+    if wire.length_of(pieces) > MAX_FILE_BYTES:
+        raise InputError(f"cannot write {path}: it is past 2 GiB even without its weights")
+    with files.open(path) as stream:
+        stream.writelines(wire.chunks_of(pieces))
+    return writer.blocks
+
+
 def _data_path(source: OnnxSource, path: Path) -> Path:
     """Never a file that the source model still needs afterwards."""
-    replaces_source = source.path is not None and path.resolve() == source.path.resolve()
+    # Saving replaces a symlink, and not the model that it leads to.
+    replaces_source = source.path is not None and _entry(path) in (
+        _entry(source.path),
+        source.path.resolve(),
+    )
     needed = set() if replaces_source else source.weights.files
     names = (f"{path.name}{f'.{number}' if number else ''}.data" for number in count())
     return next(beside for beside in map(path.with_name, names) if beside.resolve() not in needed)
 
 
+def _entry(path: Path) -> Path:
+    return path.parent.resolve() / path.name
+
+
 class _Writer:
-    def __init__(self, source: OnnxSource, model: FlatModel, data_file: str | None) -> None:
+    def __init__(
+        self,
+        source: OnnxSource,
+        model: FlatModel,
+        data_file: str | None,
+        offsets: Iterator[int] | None = None,
+    ) -> None:
+        """With `offsets`, the data file is a weights file, and `blocks` says what goes there."""
         self._source = source
         self._graphs = model.graphs
         self._data_file = data_file
@@ -75,10 +113,18 @@ class _Writer:
         self._domains: set[str] = set()
         self.external: Pieces = []
         self._external_bytes = 0
+        self._offsets = offsets
+        self.blocks: list[Block] = []
 
     def model(self) -> Pieces:
         graph = self._graph(self._graphs[0])
         header = pb.ModelProto(**_fields_except(self._source.proto, "graph", "functions"))
+        if header.training_info:  # It may call the functions, and may lie in the source's files.
+            header.functions.extend(self._source.proto.functions)
+            for part in training_graphs(header):
+                held = (attribute.t for node in part.node for attribute in node.attribute)
+                for tensor in (*part.initializer, *held):
+                    self._source.attributes.embed(tensor)
         if self._source.raised_ir_version is not None:
             header.ir_version = self._source.raised_ir_version
         opsets = {"": OLDEST_OPSET} | self._source.opsets
@@ -104,7 +150,8 @@ class _Writer:
             outputs = names[first_values[number] : first_values[number + 1]]
             original = self._original(graph, number)
             if desc.traits.static_memory:
-                tensor = self._tensor(desc.attrs["value"], outputs[0], original)
+                offset = None if self._offsets is None else next(self._offsets)
+                tensor = self._tensor(desc.attrs["value"], outputs[0], original, offset)
                 initializers += wire.field(pb.GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
             elif desc.domain != GE or desc.traits.constant:
                 inputs = [names[value] for value in graph.operands[number]]
@@ -178,7 +225,9 @@ class _Writer:
         fields = (wire.field(pb.NodeProto.ATTRIBUTE_FIELD_NUMBER, a) for a in attributes.values())
         return [piece for field in fields for piece in field]
 
-    def _tensor(self, constant: Constant, name: str, original: Original | None) -> Pieces:
+    def _tensor(
+        self, constant: Constant, name: str, original: Original | None, offset: int | None = None
+    ) -> Pieces:
         weights = self._source.weights
         header = pb.TensorProto(dims=constant.shape, data_type=TO_ONNX[constant.dtype])
         if name:
@@ -188,14 +237,18 @@ class _Writer:
         data = Deferred(weights.nbytes(constant), partial(weights.chunks, constant))
         if constant.dtype is DType.STRING:  # Its bytes are a `string_data` field already.
             return [header.SerializeToString(), data]
+        if offset is not None:
+            self.blocks.append(Block(name, offset, data.length, partial(weights.chunks, constant)))
         # Literals stay inside: shape inference cannot read external data.
         is_large = isinstance(constant, Weight) and data.length >= _MIN_EXTERNAL_BYTES
-        if self._data_file is None or not is_large:
+        has_place = self._offsets is None or offset is not None
+        if self._data_file is None or not is_large or not has_place:
             return [header.SerializeToString(), *wire.field(header.RAW_DATA_FIELD_NUMBER, [data])]
-        padding = bytes(-self._external_bytes % _PAGE_BYTES)
-        offset = self._external_bytes + len(padding)
-        self.external += [padding, data]
-        self._external_bytes = offset + data.length
+        if offset is None:
+            padding = bytes(-self._external_bytes % _PAGE_BYTES)
+            offset = self._external_bytes + len(padding)
+            self.external += [padding, data]
+            self._external_bytes = offset + data.length
         header.data_location = pb.TensorProto.EXTERNAL
         for key, value in (
             ("location", self._data_file),
@@ -240,8 +293,9 @@ class _Writer:
             declare(proto.output, declared, value)
             if is_root and interface.fixes_sizes and port.desc.shape != UNKNOWN_RANK:
                 fill_shape(proto.output[-1], port.desc.shape)
+        returned = set(graph.operands[sink])
         for declared, value in self._types_of_unknown_ops(graph, first_values):
-            if value not in graph.operands[sink]:
+            if value not in returned:
                 declare(proto.value_info, declared, value)
         return proto
 
@@ -250,11 +304,10 @@ class _Writer:
     ) -> Iterator[tuple[pb.ValueInfoProto, int]]:
         """Stored types may be stale and are dropped, except where no runtime could infer them."""
         for number, desc in enumerate(graph.descs):
-            node = self._original(graph, number) if desc.traits is UNKNOWN_OP else None
-            if isinstance(node, pb.NodeProto):
-                for value, name in enumerate(node.output, first_values[number]):
-                    if declared := self._source.stored_types.get(name):
-                        yield declared, value
+            types = self._source.stored_types.get(graph.origins[number], ())
+            for value, declared in enumerate(types, first_values[number]):
+                if declared is not None and desc.traits is UNKNOWN_OP:
+                    yield declared, value
 
 
 def _declaration_of(dtype: DType) -> pb.ValueInfoProto:

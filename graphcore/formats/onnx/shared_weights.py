@@ -1,0 +1,42 @@
+"""Writing an ONNX model whose weights are in its session's weights file."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.formats.files import OutputFiles
+from graphpool.graphcore.formats.onnx.source import OnnxSource
+from graphpool.graphcore.formats.onnx.writer import write_addressed
+from graphpool.graphcore.formats.weights_file import Owner, add_blocks, index_path
+from graphpool.graphcore.ir.flat import FlatModel
+
+
+def location_of(weights_file: Path, model: Path, other_outputs: Iterable[Path]) -> str:
+    """How the model names the file. Runtimes follow no path or link out of the model's folder."""
+    target, folder = weights_file.resolve(), model.parent.resolve()
+    if not target.is_relative_to(folder):
+        raise InputError(
+            f"the weights file {weights_file} must be in the folder of {model} or below it, "
+            "because onnxruntime loads external data from nowhere else"
+        )
+    for output in (model, *other_outputs):
+        if output.resolve() in (target, index_path(target)):
+            raise InputError(f"{output} would overwrite the weights file or its index: rename one")
+    return target.relative_to(folder).as_posix()
+
+
+def stage_model(
+    source: OnnxSource,
+    model: FlatModel,
+    path: Path,
+    files: OutputFiles,
+    location: str,
+    owner: Owner,
+    addresses: Sequence[int],
+) -> Callable[[], None]:
+    """Returns the step that adds the weights. Take it just before `files` are put in place."""
+    offsets = [address - owner.base for address in addresses]
+    blocks = write_addressed(source, model, path, files, location, offsets)
+    target = path.parent.resolve() / location
+    return partial(add_blocks, target, owner, blocks, target in source.weights.files)
