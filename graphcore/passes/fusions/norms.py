@@ -49,18 +49,19 @@ def _inverse_root(value: Pattern) -> Pattern:
     return Either(Op("Reciprocal", root), Op("Div", 1.0, root), Op("Pow", value, -0.5))
 
 
-def _normalised(values: Pattern) -> Pattern:
+def _over_deviation(top: Pattern, values: Pattern) -> Pattern:
     variance = _variance(values)
-    return Either(
-        Op("Div", values, Op("Sqrt", variance)), Op("Mul", values, _inverse_root(variance))
-    )
+    return Either(Op("Div", top, Op("Sqrt", variance)), Op("Mul", top, _inverse_root(variance)))
 
 
 _MEAN = Op("ReduceMean", "x")
 _CENTRED = Op("Sub", "x", _MEAN)
-_GAIN = Op("Mul", _inverse_root(_variance(_CENTRED)), "scale")
+_GAIN = _over_deviation("scale", _CENTRED)
 _AS_KERAS_HAS_IT = Op("Add", Op("Mul", "x", _GAIN), Op("Sub", "bias", Op("Mul", _MEAN, _GAIN)))
-_FORMS = {_LAYER: Either(_normalised(_CENTRED), _AS_KERAS_HAS_IT), _RMS: _normalised("x")}
+_FORMS = {
+    _LAYER: Either(_over_deviation(_CENTRED, _CENTRED), _AS_KERAS_HAS_IT),
+    _RMS: _over_deviation("x", "x"),
+}
 
 
 @dataclass(frozen=True)
