@@ -14,8 +14,8 @@ from rich.console import Console
 
 from benchmarks.contest import CACHED, COLD, PROJECT, Contest
 from benchmarks.processes import RunError
-from benchmarks.tables import model_table, target_table
-from benchmarks.targets import judge
+from benchmarks.tables import model_table, node_table, runtime_table, target_table
+from benchmarks.targets import judge, judge_results
 
 CORPUS = PROJECT.parent / "shared" / "corpus" / "onnx"
 PEERS = {
@@ -41,6 +41,12 @@ def _choose(names: tuple[str, ...]) -> list[Path]:
             raise click.UsageError(f"There is no model {name!r}. Choose from: {', '.join(known)}.")
     chosen = dict.fromkeys(names) or [name for name in known if not name.endswith(_TWINS)]
     return [CORPUS / f"{name}.onnx" for name in chosen]
+
+
+def _best_peer(name: str) -> int | None:
+    """The fewest nodes that the corpus records for a right result."""
+    entries = json.loads((CORPUS / "peers.json").read_text())["models"].get(name, {})
+    return min((entry["nodes"] for entry in entries.values() if entry.get("ok")), default=None)
 
 
 def _setting(peers: list[str]) -> dict[str, Any]:
@@ -91,14 +97,18 @@ def main(
             raise click.ClickException(str(error)) from error
         for model in models:
             click.echo(f"Running {model.stem}", err=True)
-            results[model.stem] = contest.on(model)
-            output.print(model_table(model.stem, results[model.stem]))
-    targets = judge(results)
+            result = results[model.stem] = contest.on(model)
+            result |= {"best_peer": _best_peer(model.stem), "results": contest.results_for(model)}
+            output.print(model_table(model.stem, result))
+            output.print(runtime_table(model.stem, result["results"]))
+    targets = [*judge(results), *judge_results(results)]
+    output.print(node_table(results))
     output.print(target_table(targets))
     if as_json:
         document = {"format": 1, "setting": setting, "models": results, "targets": targets}
         click.echo(json.dumps(document, indent=2))
-    ours = (result["tools"][tool] for result in results.values() for tool in (COLD, CACHED))
+    ours = [result["tools"][tool] for result in results.values() for tool in (COLD, CACHED)]
+    ours += [row for result in results.values() for row in result["results"].values()]
     sys.exit(int(any(entry["problem"] for entry in ours)))
 
 

@@ -20,15 +20,19 @@ Tensors = dict[str, NDArray[Any]]
 
 
 def count_nodes(model: onnx.ModelProto) -> int:
+    return len(nodes_of(model))
+
+
+def nodes_of(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """Nodes other than Constant, with those of subgraphs and of inlined functions."""
     graphs = [(onnx.inliner.inline_local_functions(model) if model.functions else model).graph]
-    count = 0
+    nodes = []
     while graphs:
         for node in graphs.pop().node:
-            count += node.op_type != "Constant"
+            nodes.append(node)
             for attribute in node.attribute:
                 graphs += [attribute.g] if attribute.HasField("g") else attribute.graphs
-    return count
+    return [node for node in nodes if node.op_type != "Constant"]
 
 
 def outputs_of(path: Path, feeds: list[Tensors]) -> list[Tensors]:

@@ -18,6 +18,18 @@ COLD = "graphpool cold"
 CACHED = "graphpool cached"
 _WARM_UP_LIMIT = 120
 
+ORIGINAL = "original"
+CONTROL = "original again"
+DEFAULT = "graphpool"
+UNSPLIT = "--no-split"
+RAISED = "--opset 23"
+_VARIANTS = {
+    DEFAULT: [],
+    UNSPLIT: ["--no-split"],
+    RAISED: ["--opset=23"],
+    f"{RAISED}, loose attention": ["--opset=23", "--passes=default,attention(loose=true)"],
+}
+
 
 @dataclass
 class Entry:
@@ -78,10 +90,29 @@ class Contest:
         tools = {tool: entry.summary() for tool, entry in entries.items()}
         return {"nodes": original["nodes"], "tools": tools}
 
+    def results_for(self, model: Path) -> dict[str, Any]:
+        """The nodes that graphpool leaves under several options, and how each result then runs."""
+        paths = {ORIGINAL: model}
+        rows: dict[str, Any] = {}
+        for name, options in _VARIANTS.items():
+            try:
+                self._run(name, model, self.limit, options)
+                paths[name] = self._output(name)
+            except RunError as error:
+                rows[name] = {"nodes": None, "problem": str(error)}
+        records = json.loads(_run_module("benchmarks.check", *paths.values()))
+        rows = dict(zip(paths, records, strict=True)) | rows
+        timed = {n: path for n, path in paths.items() if n != UNSPLIT and not rows[n]["problem"]}
+        timed[CONTROL], rows[CONTROL] = model, dict(rows[ORIGINAL])
+        printed = _run_module("benchmarks.runtime", str(self.repeats), *timed.values())
+        for name, figures in zip(timed, json.loads(printed), strict=True):
+            rows[name] |= figures
+        return rows
+
     def _output(self, tool: str) -> Path:
         return self.scratch / f"{tool}.onnx"
 
-    def _run(self, tool: str, model: Path, limit: float) -> Usage:
+    def _run(self, tool: str, model: Path, limit: float, options: Sequence[str] = ()) -> Usage:
         home, output = self.scratch / "home", self._output(tool)
         output.unlink(missing_ok=True)
         if tool == COLD:
@@ -91,6 +122,7 @@ class Contest:
             command = [sys.executable, self.peer_script, tool, model, output]
         else:
             command = [Path(sys.executable).with_name("graphpool"), "compile", model, "-o", output]
+            command += options
         environment = {
             name: value
             for name, value in os.environ.items()

@@ -12,11 +12,13 @@ from click.testing import CliRunner
 
 from benchmarks import __main__ as command
 from benchmarks.check import check, count_nodes
-from benchmarks.contest import CACHED, COLD, Contest, Entry
+from benchmarks.contest import CACHED, COLD, DEFAULT, RAISED, UNSPLIT, Contest, Entry
 from benchmarks.processes import RunError, Usage, measure
-from benchmarks.targets import LARGE, SMALL, judge
+from benchmarks.runtime import compare
+from benchmarks.targets import LARGE, SMALL, judge, judge_results
 from examples import transformer
 from tests.support.environment import PROJECT, shared_path
+from tests.support.onnx_models import parse
 
 
 def python(code, limit=60):
@@ -87,6 +89,33 @@ def test_targets_are_judged_one_by_one():
     assert [target["verdict"] for target in judge({})] == ["not measured"] * 3
 
 
+def result_verdicts(nodes, unsplit=None, latency=1.0, problem=None):
+    def model(count):
+        row = {"nodes": count, "problem": problem, "latency_ratio": 1.0}
+        rows = {DEFAULT: row, UNSPLIT: row | {"nodes": unsplit or count}}
+        return {"best_peer": 100, "results": rows | {RAISED: row | {"latency_ratio": latency}}}
+
+    return [target["verdict"] == "met" for target in judge_results({n: model(n) for n in nodes})]
+
+
+def test_results_are_judged_over_all_models():
+    assert result_verdicts([100, 70]) == [True] * 5
+    assert result_verdicts([101, 50]) == [False, True, True, True, True]
+    assert result_verdicts([100, 75]) == [True, False, True, True, True]
+    assert result_verdicts([80], unsplit=79, latency=1.1) == [True, True, False, True, False]
+    assert result_verdicts([80], problem="logits differs") == [False] * 5
+
+
+def test_a_fusion_that_onnxruntime_no_longer_finds_is_reported(tmp_path):
+    paths = [tmp_path / "model.onnx", tmp_path / "other.onnx"]
+    for path, gate in zip(paths, ("Sigmoid", "Softsign"), strict=True):
+        onnx.save(parse(f"g (float[4] x) => (float[4] y) {{ a = {gate}(x) y = Mul(x, a) }}"), path)
+    np.savez(tmp_path / "model.feed1.npz", x=np.ones(4, np.float32))
+    first, second = compare(paths, repeats=1)
+    assert (first["nodes_run"], first["lost_fusions"]) == (1, {})
+    assert (second["nodes_run"], second["lost_fusions"]) == (2, {"QuickGelu": 1})
+
+
 def test_without_the_corpus_the_benchmark_says_so(monkeypatch, tmp_path):
     monkeypatch.setattr(command, "CORPUS", tmp_path)
     result = CliRunner().invoke(command.main)
@@ -126,3 +155,4 @@ def test_the_command_prints_a_row_for_each_tool_and_the_targets():
     assert result.exit_code == 0, result.output
     assert result.stdout.count("matches") == 3
     assert result.stdout.count("not measured") == 3
+    assert "bert12_ts in onnxruntime" in result.stdout
