@@ -37,6 +37,8 @@ class CompileOptions(TypedDict, total=False):
     weights_dir: str | os.PathLike[str] | None
     verify: bool
     """Run the model before and after, and raise `VerificationError` if the results differ."""
+    verify_plan: bool
+    """Verify, and also audit the plan and execute the model inside it."""
     feeds: Feed | Sequence[Feed]
     rtol: float | None
     atol: float | None

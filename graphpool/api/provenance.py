@@ -29,6 +29,7 @@ class FetchOptions(TypedDict, total=False):
 
     weights_dir: str | os.PathLike[str] | None
     verify: bool
+    verify_plan: bool
     feeds: Feed | Sequence[Feed]
     rtol: float | None
     atol: float | None

@@ -47,7 +47,8 @@ class Result:
         if submission.check is not None:
             from graphpool.api.verifying import verify_compiled
 
-            self.verification = verify_compiled(submission, self._model)
+            plan = self.plan if submission.check.proves_plan else None
+            self.verification = verify_compiled(submission, self._model, plan)
             seconds = perf_counter() - submission.started - total
             self._seconds |= {"verify": seconds, "total": self._seconds.pop("total") + seconds}
 

@@ -22,6 +22,11 @@ from graphpool.scheduler.home import Ticket
 if TYPE_CHECKING:
     from graphpool.verification.reference import Check
 
+ONLY_ONNX_RUNS = (
+    "only ONNX models can be verified by running them; for another, --plan with no --feed audits "
+    "its plan"
+)
+
 
 @dataclass(frozen=True)
 class Submission:
@@ -81,17 +86,19 @@ def _check_for(options: CompileOptions, source: Source) -> Check | None:
     feeds = options.get("feeds", ())
     limits = {"rtol": options.get("rtol"), "atol": options.get("atol")}
     given = {name: limit for name, limit in limits.items() if limit is not None}
-    if not options.get("verify"):
+    proves_plan = options.get("verify_plan", False)
+    if not (options.get("verify") or proves_plan):
         if feeds or given:
             raise InputError("feeds and tolerances are for verifying: add --verify")
         return None
-    if source.format != "onnx":
-        raise InputError("only ONNX models can be verified")
+    if source.format != "onnx" and (feeds or not proves_plan):
+        raise InputError(ONLY_ONNX_RUNS)
 
     from graphpool.verification.comparing import Tolerance
     from graphpool.verification.reference import Check
     from graphpool.verification.runtime import require_runtime
 
-    require_runtime()
+    if source.format == "onnx":
+        require_runtime()
     several = [feeds] if isinstance(feeds, str) or not isinstance(feeds, Sequence) else feeds
-    return Check(several, Tolerance(**given))
+    return Check(several, Tolerance(**given), proves_plan)

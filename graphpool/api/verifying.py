@@ -8,16 +8,20 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from graphpool.api.options import CompileOptions
-from graphpool.api.submission import Submission, prepare_submission
+from graphpool.api.submission import ONLY_ONNX_RUNS, Submission, prepare_submission
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.onnx import OnnxSource
 from graphpool.graphcore.formats.onnx.loading import load_proto
 from graphpool.graphcore.formats.onnx.schema import pb
+from graphpool.graphcore.formats.registry import read_source
+from graphpool.graphcore.formats.source import Source
 from graphpool.graphcore.ir.flat import FlatModel
 from graphpool.proto.compiling import Job
 from graphpool.verification.blame import find_fault, written
 from graphpool.verification.comparing import Tolerance
-from graphpool.verification.feeds import GivenFeed
+from graphpool.verification.feeds import ANY_SIZE, GivenFeed
+from graphpool.verification.plans.document import GivenPlan, Plan, read_plan
+from graphpool.verification.plans.proof import OnnxProof, audit_only
 from graphpool.verification.reference import Reference
 from graphpool.verification.report import Verification, VerificationError
 
@@ -26,6 +30,7 @@ def verify(
     original: Any,
     compiled: Any,
     *,
+    plan: GivenPlan | None = None,
     feeds: GivenFeed | Sequence[GivenFeed] = (),
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -36,30 +41,59 @@ def verify(
 
     A feed is an `.npz` file, or arrays by input name. With none, seeded ones are made, at the
     sizes that `dims`, `shapes` and the compiled model fix. A mismatch is a `VerificationError`.
+
+    A `plan`, as a file or as `Result.plan`, is audited, and the model is executed inside it. For a
+    format other than ONNX, the audit is all that is done.
     """
+    proven = None if plan is None else read_plan(plan)
+    if proven is not None and not _is_onnx(compiled):
+        if feeds:
+            raise InputError(ONLY_ONNX_RUNS)
+        source = read_source(compiled)
+        if read_source(original).format != source.format:
+            raise InputError("the original and the compiled model are of different formats")
+        return _audited(source, source.model, proven, Tolerance(rtol, atol))
     options = CompileOptions(verify=True, feeds=feeds, rtol=rtol, atol=atol)
     with _as_file(compiled) as path:
         fixed = _proto_of(path)
         fixed_dims, fixed_shapes = _sizes_fixed(_proto_of(original), fixed)
         options["dims"] = {**fixed_dims, **(dims or {})}
         options["shapes"] = {**fixed_shapes, **(shapes or {})}
-        return _verify_file(prepare_submission(original, options), path)
+        return _verify_file(prepare_submission(original, options), path, proven)
 
 
-def verify_compiled(submission: Submission, model: FlatModel) -> Verification:
-    assert isinstance(submission.source, OnnxSource)
+def verify_compiled(
+    submission: Submission, model: FlatModel, plan: GivenPlan | None
+) -> Verification:
+    proven = None if plan is None else read_plan(plan)
+    if not isinstance(submission.source, OnnxSource):
+        assert proven is not None
+        assert submission.check is not None
+        return _audited(submission.source, model, proven, submission.check.tolerance)
     with written(submission.source, model) as path:
-        return _verify_file(submission, path)
+        return _verify_file(submission, path, proven)
 
 
-def _verify_file(submission: Submission, compiled: Path) -> Verification:
+def _audited(source: Source, model: FlatModel, plan: Plan, tolerance: Tolerance) -> Verification:
+    found = Verification(**vars(tolerance))
+    audit_only(source, model, plan, found)
+    if found.mismatch is not None:
+        raise VerificationError(found)
+    return found
+
+
+def _verify_file(submission: Submission, compiled: Path, plan: Plan | None) -> Verification:
     source = submission.source
     assert isinstance(source, OnnxSource)
     assert submission.check is not None
-    reference = Reference(source, submission.check)
+    proof = None if plan is None else OnnxProof(compiled, plan)
+    reference = Reference(source, submission.check, proof.room if proof else ANY_SIZE)
     found = reference.judge(compiled)
     if found.mismatch is not None:
         found.fault = find_fault(reference, source, Job.decode(submission.job), compiled)
+    elif proof is not None:
+        proof.prove(reference, found)
+    if found.mismatch is not None:
         raise VerificationError(found)
     return found
 
@@ -75,11 +109,16 @@ def _as_file(model: Any) -> Iterator[Any]:
         yield path
 
 
+def _is_onnx(model: Any) -> bool:
+    is_file = isinstance(model, str | os.PathLike)
+    return Path(model).suffix.lower() == ".onnx" if is_file else isinstance(model, pb.ModelProto)
+
+
 def _proto_of(model: Any) -> pb.ModelProto:
     if isinstance(model, pb.ModelProto):
         return model
-    if not isinstance(model, str | os.PathLike) or Path(model).suffix.lower() != ".onnx":
-        raise InputError(f"only ONNX models can be verified, and {model!s:.200} is not one")
+    if not _is_onnx(model):
+        raise InputError(f"{model!s:.200}: {ONLY_ONNX_RUNS}")
     try:
         return load_proto(Path(model))[0]
     except InputError as error:

@@ -90,6 +90,7 @@ def compile_command(
         from graphpool.api.units import write_units
 
         write_units(model, dump_units, options)
+    options["verify_plan"] = options["verify"] and plan is not None
     with progress_bar(model.name) as on_progress:
         result = compile_model(model, on_progress=on_progress, **options)
         result.save(

@@ -134,6 +134,8 @@ def result_command(
     output = output or default_output(Path(source))
     require_writable_as(format_of(Path(source)), output)
     saving = _given(options)
+    if options["verify"] and options["plan"] is not None:
+        saving["verify_plan"] = True
     reading = {name: saving.pop(name) for name in FetchOptions.__annotations__ if name in saving}
     _warn_of_no_worker(job)
     with progress_bar(Path(source).name) as on_progress:

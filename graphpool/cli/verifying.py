@@ -49,15 +49,19 @@ def print_notes(found: Verification) -> None:
 @click.command("verify")
 @click.argument("original", type=_FILE)
 @click.argument("compiled", type=_FILE)
+@click.option("--plan", type=_FILE, metavar="F", help="Also audit this plan, and execute in it.")
 @_check_options
 @size_options
 @json_option
 def verify_command(original: Path, compiled: Path, as_json: bool, **options: Any) -> None:
     """Run two ONNX models in onnxruntime, and compare their results.
 
+    With --plan, for a model of another format, the plan is audited and nothing is run.
+
     \b
     graphpool verify model.onnx model.opt.onnx
     graphpool verify model.onnx model.opt.onnx --feed short.npz --feed long.npz
+    graphpool verify model.onnx model.opt.onnx --plan plan.json
     """
     from graphpool.api.verifying import verify
     from graphpool.verification.report import VerificationError
@@ -89,4 +93,4 @@ def _print(found: Verification, as_json: bool) -> None:
     if rows:
         print_table(("feed", "output", "compared", "largest difference", "same"), rows)
     if found.mismatch is None:
-        click.echo(f"\n{found.summary()}")
+        click.echo("\n" * bool(rows) + found.summary())

@@ -34,12 +34,51 @@ class Run(NamedTuple):
     expected: dict[str, Any]
 
 
-def given_runs(original: Program, inputs: Sequence[Input], feeds: Sequence[GivenFeed]) -> list[Run]:
+class Room(NamedTuple):
+    """What a plan allows of each input: its largest size along some axes, and its bytes."""
+
+    shapes: Mapping[str, Sequence[int | None]]
+    sizes: Mapping[str, int]
+
+    def excess(self, feed: Feed) -> str | None:
+        for name, array in feed.items():
+            if not isinstance(array, np.ndarray) or array.dtype == object:
+                continue
+            limits, found = self.shapes.get(name, ()), f"{name!r} is {list(array.shape)}"
+            for axis, (size, limit) in enumerate(zip(array.shape, limits, strict=False)):
+                if limit is not None and size > limit:
+                    return f"{found}, and the plan is for at most {limit} along axis {axis}"
+            if array.nbytes > self.sizes.get(name, array.nbytes):
+                return (
+                    f"{found}, or {array.nbytes} bytes, and the plan has {self.sizes[name]} for it"
+                )
+        return None
+
+    def limits(self, inputs: Sequence[Input]) -> Sizes:
+        return {
+            axis.dim: limit
+            for item in inputs
+            for axis, limit in zip(item.axes or (), self.shapes.get(item.name, ()), strict=False)
+            if axis.size is None and limit is not None
+        }
+
+
+ANY_SIZE = Room({}, {})
+
+
+def given_runs(
+    original: Program, inputs: Sequence[Input], feeds: Sequence[GivenFeed], room: Room
+) -> list[Run]:
     runs = []
     for number, given in enumerate(feeds):
         label = f"feed {number}" if isinstance(given, Mapping) else os.fspath(given)
         try:
             feed = _checked(given if isinstance(given, Mapping) else _load(label), inputs)
+            if excess := room.excess(feed):
+                raise InputError(
+                    f"it is larger than the plan allows: {excess}; give a smaller feed, or "
+                    "compile with a larger --max-dim"
+                )
             runs.append(Run(label, feed, original.run(feed)))
         except InputError as error:
             raise InputError(f"{label}: {error}") from error
@@ -98,13 +137,13 @@ def _array(content: Any, item: Input) -> Any:
 
 
 def seeded_runs(
-    original: Program, inputs: Sequence[Input], hints: Sequence[int], notes: list[str]
+    original: Program, inputs: Sequence[Input], hints: Sequence[int], room: Room, notes: list[str]
 ) -> list[Run]:
     """Two feeds, in which every dynamic dim differs if the model allows it, and one of all ones.
 
-    `hints` are sizes to try when the usual ones are refused.
+    `hints` are sizes to try when the usual ones are refused. The first feed fills the `room`.
     """
-    search = _Search(original, inputs, hints)
+    search = _Search(original, inputs, hints, room)
     first = search.first_accepted(search.candidates(0))
     if first is None:
         raise InputError(
@@ -124,7 +163,10 @@ def seeded_runs(
 
 
 class _Search:
-    def __init__(self, original: Program, inputs: Sequence[Input], hints: Sequence[int]) -> None:
+    def __init__(
+        self, original: Program, inputs: Sequence[Input], hints: Sequence[int], room: Room
+    ) -> None:
+        self._room, self._limits = room, room.limits(inputs)
         self._original, self._inputs, self._hints = original, inputs, hints[:_MAX_HINTS]
         self.runs: list[Run] = []
         self.tried, self.first_refusal = 0, ""
@@ -139,6 +181,16 @@ class _Search:
         self._others = [dim for dim in is_batch if not is_batch[dim]]
 
     def candidates(self, number: int) -> Iterator[Sizes]:
+        limits = self._limits
+        if limits and not number:
+            yield from (sizes | limits for sizes in self._unlimited(number))
+        # A second feed is smaller than the limits, since the first was at them.
+        for margin in (1, 0) if limits and number else (0,):
+            most = {dim: max(limit - margin, min(limit, 1)) for dim, limit in limits.items()}
+            for sizes in self._unlimited(number):
+                yield {dim: min(size, most.get(dim, size)) for dim, size in sizes.items()}
+
+    def _unlimited(self, number: int) -> Iterator[Sizes]:
         """Dims that differ come before dims that agree, which hide a mix-up."""
         for batch in (_BATCHES[number], 1):
             for size in _LADDERS[number]:
@@ -184,6 +236,9 @@ class _Search:
         for cautious in (False, True):
             feed = self._feed(sizes, cautious)
             self.tried += 1
+            if excess := self._room.excess(feed):
+                self.first_refusal = self.first_refusal or f"{describe(feed)}: {excess}"
+                return None
             try:
                 runs.append(Run(label, feed, self._original.run(feed)))
             except RefusedError as error:

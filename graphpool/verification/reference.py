@@ -14,7 +14,9 @@ from graphpool.graphcore.ir.flatten import unflatten
 from graphpool.graphcore.shapes.inference import annotate
 from graphpool.verification.comparing import EXACT, Agreement, Depth, Tolerance, compare
 from graphpool.verification.feeds import (
+    ANY_SIZE,
     GivenFeed,
+    Room,
     Run,
     describe,
     given_runs,
@@ -23,7 +25,7 @@ from graphpool.verification.feeds import (
 )
 from graphpool.verification.inputs import inputs_of
 from graphpool.verification.report import Comparison, Verification
-from graphpool.verification.runtime import Program, RefusedError
+from graphpool.verification.runtime import Program, RefusedError, Runnable
 from graphpool.verification.tracing import random_values, static_sizes
 
 _REDRAWS = 16
@@ -36,10 +38,11 @@ class Check:
 
     feeds: Sequence[GivenFeed]
     tolerance: Tolerance
+    proves_plan: bool = False
 
 
 class Reference:
-    def __init__(self, source: OnnxSource, check: Check) -> None:
+    def __init__(self, source: OnnxSource, check: Check, room: Room = ANY_SIZE) -> None:
         self._source, self._tolerance = source, check.tolerance
         self._model = source.path or source.proto
         root = unflatten(source.model)
@@ -53,9 +56,9 @@ class Reference:
             raise InputError(message) from error
         self._notes: list[str] = []
         if check.feeds:
-            self._runs = given_runs(self._program, inputs, check.feeds)
+            self._runs = given_runs(self._program, inputs, check.feeds, room)
         else:
-            self._runs = seeded_runs(self._program, inputs, static_sizes(root), self._notes)
+            self._runs = seeded_runs(self._program, inputs, static_sizes(root), room, self._notes)
 
     def judge(self, compiled: Path) -> Verification:
         feeds = {run.label: shapes_of(run.feed) for run in self._runs}
@@ -68,10 +71,23 @@ class Reference:
         except RefusedError as error:
             found.mismatch = f"onnxruntime does not load the compiled model: {error}"
             return found
+        self.compare(program, found)
+        drawn = dict.fromkeys(i.output for i in found.comparisons if i.compared != "values")
+        if drawn:
+            found.notes.append(
+                f"the values of {', '.join(map(repr, drawn))} are random, so they were not "
+                "compared; they are on a --feed that turns the noise off"
+            )
+        return found
+
+    def compare(self, program: Runnable, found: Verification, manner: str = "") -> None:
+        """Add to `found` how `program` does on each feed. `manner` follows the feed's name."""
         for run in self._runs:
-            where = f"{run.label} ({describe(run.feed)})"
+            where = f"{run.label} ({describe(run.feed)}){manner}"
             try:
-                comparisons = list(self._comparisons(run, program))
+                comparisons = list(
+                    self._comparisons(run._replace(label=run.label + manner), program)
+                )
             except RefusedError as error:
                 found.mismatch = found.mismatch or f"the compiled model fails on {where}: {error}"
                 continue
@@ -81,15 +97,8 @@ class Reference:
                     found.mismatch = (
                         f"the output {item.output!r} differs on {where}: {item.problem}"
                     )
-        drawn = dict.fromkeys(i.output for i in found.comparisons if i.compared != "values")
-        if drawn:
-            found.notes.append(
-                f"the values of {', '.join(map(repr, drawn))} are random, so they were not "
-                "compared; they are on a --feed that turns the noise off"
-            )
-        return found
 
-    def _comparisons(self, run: Run, program: Program) -> Iterator[Comparison]:
+    def _comparisons(self, run: Run, program: Runnable) -> Iterator[Comparison]:
         actual = program.run(run.feed)
         for name, expected in run.expected.items():
             agreement, needed = compare(expected, actual[name], self._tolerance), Depth.VALUES
@@ -99,7 +108,7 @@ class Reference:
             problem = agreement.problem if agreement.depth < needed else None
             yield Comparison(run.label, name, needed.name.lower(), error, problem)
 
-    def _steady_depth(self, name: str, run: Run, program: Program, agreement: Agreement) -> Depth:
+    def _steady_depth(self, name: str, run: Run, program: Runnable, agreement: Agreement) -> Depth:
         """How much of an output stays the same from run to run: a feed may turn its noise off."""
         steady = Depth.VALUES
         for _ in range(_REDRAWS):

@@ -36,6 +36,22 @@ class Fault:
 
 
 @dataclass
+class PlanFindings:
+    tensors: int
+    """How many are in the arena."""
+    unplanned: int
+    arena_size: int
+    problems: list[str]
+    """All that the audit found."""
+    executed: bool = False
+
+    def summary(self) -> str:
+        rest = f", and {self.unplanned} unplanned" if self.unplanned else ""
+        done = "audited and executed" if self.executed else "audited"
+        return f"{done} the plan: {self.tensors} tensors in {self.arena_size} bytes{rest}"
+
+
+@dataclass
 class Verification:
     rtol: float
     atol: float
@@ -46,6 +62,7 @@ class Verification:
     """What limits the verdict."""
     mismatch: str | None = None
     fault: Fault | None = None
+    plan: PlanFindings | None = None
 
     def as_json(self) -> dict[str, Any]:
         return {"format": FORMAT, "ok": self.mismatch is None, **asdict(self)}
@@ -53,6 +70,10 @@ class Verification:
     def summary(self) -> str:
         if self.mismatch is not None:
             return "\n".join([self.mismatch, *self._advice()])
+        lines = [self._agreement()] if self.feeds else []
+        return "\n".join([*lines, self.plan.summary()] if self.plan else lines)
+
+    def _agreement(self) -> str:
         error = max((item.max_error for item in self.comparisons), default=0)
         feeds = f"{len(self.feeds)} feed{'s' * (len(self.feeds) != 1)}"
         findings = [f"the largest difference is {error:.2g}" if error else "no difference"]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.onnx.loading import TensorFinder, load_proto
@@ -19,6 +19,11 @@ class RefusedError(Exception):
     """onnxruntime does not load a model, or does not run it on a feed."""
 
 
+class Runnable(Protocol):
+    def run(self, feed: Feed) -> dict[str, Any]:
+        """The outputs by name. Raises `RefusedError`."""
+
+
 def require_runtime() -> None:
     if find_spec("onnxruntime") is None:
         raise InputError("verifying needs onnxruntime: pip install 'graphpool[verify]'")
@@ -27,12 +32,15 @@ def require_runtime() -> None:
 class Program:
     """A model that is ready to run. With `exposing`, those tensors are its outputs instead."""
 
-    def __init__(self, model: Path | pb.ModelProto, exposing: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: Path | pb.ModelProto, exposing: Sequence[str] = (), threads: int = 0
+    ) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
+        options.intra_op_num_threads = threads  # 0 is one for each core.
         # Buffers are shared on the word of the declared shapes, which exporters often get wrong.
         options.enable_mem_reuse = options.enable_mem_pattern = False
         options.add_session_config_entry("session.disable_prepacking", "1")  # It copies weights.
@@ -53,10 +61,18 @@ class Program:
         except Exception as error:  # Its errors have no common base.
             raise RefusedError(_message(error)) from error
         self._outputs = [output.name for output in self._session.get_outputs()]
+        self.output_types: list[str] = [output.type for output in self._session.get_outputs()]
 
     def run(self, feed: Feed) -> dict[str, Any]:
         try:
             return dict(zip(self._outputs, self._session.run(None, feed), strict=True))
+        except Exception as error:
+            raise RefusedError(_message(error)) from error
+
+    def run_values(self, feed: dict[str, Any]) -> list[Any]:
+        """From and to `OrtValue`s, which may have the types that NumPy lacks."""
+        try:
+            return list(self._session.run_with_ort_values(None, feed))
         except Exception as error:
             raise RefusedError(_message(error)) from error
 

@@ -199,5 +199,5 @@ def test_the_auditor_catches_a_broken_plan(main, name, other):
 
     kept = main.op("Random", "kept")
     state, _ = loop(main, [main.data("start"), back_edge_loop(main)], results)
-    with pytest.raises(PlanError, match=r"overwritten|gone"):
+    with pytest.raises(PlanError, match=r"overlap|alias of"):
         audit(*moved_onto(audited(main.finish(state, kept)), name, other))

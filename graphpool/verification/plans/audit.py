@@ -1,0 +1,207 @@
+"""The audit of a plan: plain checks, in time that is nearly linear in the model's size."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from graphpool.verification.plans.document import Plan
+from graphpool.verification.plans.lifetimes import Lifetimes
+from graphpool.verification.plans.outline import Outline, Reuse, Value
+from graphpool.verification.plans.outside import problems_outside_the_arena
+from graphpool.verification.plans.places import Places
+
+
+@dataclass(eq=False)
+class _Buffer:
+    """A value and all that reuse its bytes, or a workspace."""
+
+    label: str
+    offset: int
+    size: int
+    born: int
+    dies: int
+    needed: Value | None = None
+    """The one of them whose contents are needed for longest."""
+
+
+class Audit:
+    """`problems` is empty if the plan is right."""
+
+    def __init__(self, outline: Outline, plan: Plan) -> None:
+        self.problems: list[str] = []
+        self._plan, self._alignment = plan, outline.alignment
+        self._life = life = Lifetimes(outline.root)
+        self.places = Places(life.values, plan, self.problems)
+        self._placed = self.places.arena
+        self._buffers: dict[Value, _Buffer] = {}
+        self._sources: dict[Value, Value] = {}
+        self._views: defaultdict[Value, list[Value]] = defaultdict(list)
+        self.problems += problems_outside_the_arena(life.values, self.places, plan)
+        if outline.stated_size not in (None, plan.arena.size):
+            self.problems.append(f"the model says that its arena has {outline.stated_size} bytes")
+        for value in filter(self._placed.__contains__, life.values):
+            self.problems += self._room(value)
+            self.problems += self._join_buffer(value)
+        self.problems += self._writes_under_views()
+        self.problems += self._carried_state()
+        self.problems += self._contiguous_outputs()
+        buffers = [*dict.fromkeys(self._buffers.values()), *self._workspaces()]
+        self.problems += self._within_the_arena(buffers)
+        self.problems += _overlaps(buffers)
+        self.problems += self._lower_bound(buffers)
+
+    def is_view(self, value: Value) -> bool:
+        return value in self._sources and value.may_reuse[self._sources[value]] is Reuse.VIEW
+
+    def _room(self, value: Value) -> Iterator[str]:
+        size = self._placed[value].size
+        if size < (value.need or 0):
+            yield f"{value} takes {value.need or 0} bytes, and is given {size}"
+
+    def _join_buffer(self, value: Value) -> Iterator[str]:
+        item, life = self._placed[value], self._life
+        source = None if item.alias_of is None else self._source(value, item.alias_of)
+        if source is None:
+            if item.alias_of is not None:
+                yield (
+                    f"{value} cannot be an alias of {item.alias_of!r}: it is neither a view of "
+                    "that tensor, nor can it be computed in its place"
+                )
+            self._buffers[value] = _Buffer(
+                str(value), item.offset, item.size, life.born[value], life.dies[value], value
+            )
+            return
+        buffer = self._buffers[value] = self._buffers[source]
+        self._sources[value] = source
+        assert buffer.needed is not None
+        if item.offset != buffer.offset:
+            yield f"{value} is at {item.offset}, and is an alias of {source} at {buffer.offset}"
+        if value.may_reuse[source] is Reuse.VIEW:
+            self._views[source].append(value)
+        is_needed = value in life.writer and (
+            life.last_read[buffer.needed] > life.steps[life.writer[value]].stop
+        )
+        if value.may_reuse[source] is Reuse.IN_PLACE and is_needed:
+            yield f"{value} is computed in place, over {buffer.needed}, which is still needed"
+        buffer.size = max(buffer.size, item.size)
+        buffer.born = min(buffer.born, life.born[value])
+        buffer.dies = max(buffer.dies, life.dies[value])
+        buffer.needed = max(buffer.needed, value, key=life.last_read.__getitem__)
+
+    def _source(self, value: Value, name: str) -> Value | None:
+        """`alias_of` may name an operand, or the tensor whose bytes that operand has."""
+        operands = [operand for operand in value.may_reuse if operand in self._buffers]
+        for operand in operands:
+            if operand.name == name:
+                return operand
+        for operand in operands:
+            earlier: Value | None = operand
+            while earlier is not None and earlier.name != name:
+                earlier = self._sources.get(earlier)
+            if earlier is not None:
+                return operand
+        return None
+
+    def _writes_under_views(self) -> Iterator[str]:
+        """A model may overwrite a tensor. A view that the plan made of it must not see that."""
+        life = self._life
+        for value, target in self._sources.items():
+            if value.may_reuse[target] is Reuse.DECLARED:
+                others = self._views[target] + [self._sources.get(target)] * self.is_view(target)
+                for other in filter(None, others):
+                    if life.last_read[other] > life.steps[life.writer[value]].stop:
+                        yield f"{value} overwrites {target}, and with it {other}, which is needed"
+
+    def _carried_state(self) -> Iterator[str]:
+        for body in self._life.bodies:
+            inputs = {
+                self._buffers[value]: value for value in body.inputs if value in self._buffers
+            }
+            for result, state in body.carried:
+                other = inputs.get(self._buffers[result]) if result in self._buffers else None
+                if other not in (None, state, result):
+                    yield (
+                        f"{result} is carried to {state.name!r}, and lies in {other}, which is "
+                        "overwritten at the same moment"
+                    )
+
+    def _contiguous_outputs(self) -> Iterator[str]:
+        for op in self._life.steps:
+            own = [v for v in op.writes if v in self._placed and v not in self._sources]
+            group = [self._buffers[value] for value in own] if op.is_contiguous else []
+            for first, second in pairwise(group):
+                if second.offset != first.offset + self._padded(first.size):
+                    yield f"{second.label} does not follow {first.label}, as {op.name!r} needs"
+            dies = max((buffer.dies for buffer in group), default=0)
+            for buffer in group:
+                buffer.dies = dies
+
+    def _workspaces(self) -> Iterator[_Buffer]:
+        for op, steps in self._life.steps.items():
+            for number, (offset, size) in enumerate(op.scratch):
+                label = f"workspace {number} of {op.name!r}"
+                yield _Buffer(label, offset, max(size, 0), steps.start, steps.stop)
+
+    def _within_the_arena(self, buffers: Iterable[_Buffer]) -> Iterator[str]:
+        for buffer in buffers:
+            if buffer.offset % self._alignment:
+                yield f"{buffer.label} is at {buffer.offset}, not a multiple of {self._alignment}"
+            if not 0 <= buffer.offset <= self._plan.arena.size - buffer.size:
+                yield (
+                    f"{buffer.label} is at {buffer.offset} to {buffer.offset + buffer.size}, "
+                    f"outside the arena of {self._plan.arena.size} bytes"
+                )
+
+    def _lower_bound(self, buffers: Iterable[_Buffer]) -> Iterator[str]:
+        changes: defaultdict[int, int] = defaultdict(int)
+        for buffer in buffers:
+            changes[buffer.born] += self._padded(buffer.size)
+            changes[buffer.dies] -= self._padded(buffer.size)
+        live = peak = 0
+        for step in sorted(changes):
+            live += changes[step]
+            peak = max(peak, live)
+        stated, size = self._plan.arena.lower_bound, self._plan.arena.size
+        # A planner may count more steps to a loop that is made of edges than must be counted.
+        may_be_higher = any(body.cycles for body in self._life.bodies)
+        if stated < peak or (stated > peak and not may_be_higher):
+            yield f"the lower bound is given as {stated}, and at most {peak} bytes are live at once"
+        elif stated > size:
+            yield f"the lower bound, {stated}, is above the size of the arena, {size}"
+
+    def _padded(self, size: int) -> int:
+        return size + -size % self._alignment
+
+
+def _overlaps(buffers: list[_Buffer]) -> Iterator[str]:
+    """A sweep over the steps. The live buffers stay disjoint, so only neighbours can collide."""
+    filled = [buffer for buffer in buffers if buffer.size > 0]
+    events = [(buffer.dies, False, number) for number, buffer in enumerate(filled)]
+    events += [(buffer.born, True, number) for number, buffer in enumerate(filled)]
+    live: list[tuple[int, int]] = []
+    for _, is_birth, number in sorted(events):
+        buffer = filled[number]
+        key = buffer.offset, number
+        place = bisect_left(live, key)
+        if not is_birth:
+            if live[place : place + 1] == [key]:
+                del live[place]
+            continue
+        for other in (filled[index] for _, index in live[max(place - 1, 0) : place + 1]):
+            start = max(buffer.offset, other.offset)
+            end = min(buffer.offset + buffer.size, other.offset + other.size)
+            if start < end:
+                yield (
+                    f"{_described(buffer)} and {_described(other)} are live together, and overlap "
+                    f"at {start} to {end}"
+                )
+                break
+        else:
+            live.insert(place, key)
+
+
+def _described(buffer: _Buffer) -> str:
+    is_own = buffer.needed is None or str(buffer.needed) == buffer.label
+    return buffer.label if is_own else f"{buffer.label} (whose bytes {buffer.needed} reuses)"
