@@ -234,3 +234,49 @@ def test_fixing_a_dim_or_a_shape_reaches_inputs_outputs_and_folding():
 def test_options_that_do_not_fit_the_model(options, message):
     with pytest.raises(graphpool.InputError, match=message):
         through(parse(SIZED), **options)
+
+
+def test_a_loop_parameter_may_shadow_a_parameter_of_its_function():
+    text = """g (float[2] x, int64 m) => (float[2] y) { y = local.f(x, x, m) }
+    <domain: "local", opset_import: ["": 17]> f (a, b, n) => (r) {
+        r = Loop(n, , a) <body = trip (int64 i, bool c, float[2] a) => (bool d, float[2] o) {
+            d = Identity(c) o = Add(a, b) }> }"""
+    compiled(parse(text, imports=', "local": 1'))
+
+
+def test_an_unknown_op_has_the_type_that_its_own_graph_stored():
+    branch = "() => (float[2] r) <{}[2] t> {{ t = my.Op(x) r = Cast<to=1>(t) }}".format
+    text = f"""g (float[2] x, bool c) => (float[2] y) {{
+        y = If(c) <then_branch = a {branch("int32")}, else_branch = b {branch("double")}> }}"""
+    bodies = all_graphs(through(parse(text, imports=', "my": 1')))[1:]
+    types = {body.name: body.value_info[0].type.tensor_type.elem_type for body in bodies}
+    assert types == {"a": TensorProto.INT32, "b": TensorProto.DOUBLE}
+
+
+@pytest.mark.parametrize(("keep", "constant_nodes"), [((), 0), ("w", 1)])
+def test_before_ir_version_4_a_folded_weight_takes_the_place_of_its_source(keep, constant_nodes):
+    text = "g (float[4] x, float[4] w) => (float[4] y) { n = Neg(w) y = Max(x, n) }"
+    model = parse(text, 8, w=(4,))
+    model.ir_version = 3
+    result = compiled(model, [{"x": np.zeros(4, np.float32)}], keep=keep)
+    assert [node.op_type for node in result.graph.node] == ["Constant"] * constant_nodes + ["Max"]
+    assert result.graph.input == model.graph.input
+
+
+def test_training_info_is_carried_with_all_that_it_names():
+    text = """g (float[4] x) => (float[4] y) {
+        n = Neg(w) k = Neg(frozen) h = Max(x, n, k) unread = Sin(h) y = Identity(h) }"""
+    model = parse(text, w=(4,), frozen=(4,))
+    info = model.training_info.add()
+    info.algorithm.CopyFrom(parse("step () => (float[4] new) { new = Sub(w, unread) }").graph)
+    info.update_binding.add(key="w", value="new")
+    result = graphpool.compile(model)
+    proto = result.to_proto()
+    assert proto.training_info == model.training_info
+    assert ops(proto) == {"Neg": 1, "Max": 1, "Sin": 1}
+    assert {item["name"]: item["kind"] for item in result.plan["variables"]} == {
+        "w": "variable",
+        "k": "constant",
+    }
+    with pytest.raises(graphpool.InputError, match="training_info"):
+        graphpool.compile(model, opset=18)

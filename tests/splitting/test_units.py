@@ -88,3 +88,22 @@ def test_a_long_chain_needs_no_recursion():
     result = graphpool.compile(model).to_proto()
     assert ops(result) == {"Neg": 2000, "Sin": 2000}
     assert_same_results(model, result, [{"v0": np.float32([1, -2])}])
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "q = QuantizeLinear(x, scale, zero) y = DequantizeLinear(q, scale, zero)",
+        """q, found, offset = DynamicQuantizeLinear(x) both = Mul(found, scale)
+        p = MatMulInteger(q, w, offset, zero) f = Cast<to=1>(p) y = Mul(f, both)""",
+    ],
+)
+def test_calibration_is_no_part_of_a_unit(layer):
+    text = f"g (float[b,4] x) => (float[b,4] y) {{ {layer} }}"
+    weight = np.arange(16, dtype=np.uint8).reshape(4, 4)
+    first, second = (
+        parse(text, w=weight, scale=np.array(scale, np.float32), zero=np.array(zero, np.uint8))
+        for scale, zero in [(0.5, 0), (0.25, 7)]
+    )
+    assert (units(first)["compiled"], units(second)["compiled"]) == (1, 0)
+    compiled(second)

@@ -1,6 +1,5 @@
 """Which constants travel by value and which stay behind as weights, by role and by size."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,21 +7,26 @@ import numpy as np
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.onnx.loading import TensorFinder
 from graphpool.graphcore.formats.onnx.schema import pb
-from graphpool.graphcore.formats.weights import Stored, WeightStore, read_whole
+from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.dtypes import NUMPY_DTYPES, DType
 from graphpool.graphcore.ir.flat import NONE, FlatGraph
 from graphpool.graphcore.ir.standard import constant_in
 from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
 from graphpool.graphcore.limits import LARGE_WEIGHT_BYTES, MAX_LITERAL_BYTES
 
-_INDEX_DTYPES = (DType.INT64, DType.INT32, DType.BOOL)
-_MAX_INDEX_ELEMENTS = 64
-
 # What a shape operand may be computed by without its constants ceasing to be part of the shape.
 _PLUMBING = {f"onnx.{op}" for op in ("Cast", "Concat", "Identity", "Reshape", "Slice", "Unsqueeze")}
 
-# The inputs that hold a quantised layer's bias: learnt data, though short and of an index type.
-_INTEGER_WEIGHTS = {"onnx.DequantizeLinear": 0, "onnx.QLinearConv": 8}
+# The inputs of quantised ops that are learnt or calibrated, though short: scales, zero points and
+# biases. By value, they would make every layer differ from every other.
+_CALIBRATED = {
+    "ConvInteger": (2, 3),
+    "DequantizeLinear": (0, 1, 2),
+    "MatMulInteger": (2, 3),
+    "QuantizeLinear": (1, 2),
+}
+_ALL_CALIBRATED = ("QLinear", "QAttention", "QGemm", "DynamicQuantize", "MatMulIntegerToFloat")
+"""How the names of the ops begin, ONNX's and vendors', whose every constant is such an input."""
 
 
 class ConstantReader:
@@ -31,7 +35,7 @@ class ConstantReader:
         self._weights = weights
 
     def from_tensor(self, tensor: pb.TensorProto) -> Constant:
-        return self._by_size(*self._tensors.find(tensor))
+        return self._weights.by_size(*self._tensors.find(tensor))
 
     def default_of_input(self, tensor: pb.TensorProto) -> Weight:
         """No pass may rely on a value that the caller can override, so it never travels."""
@@ -56,30 +60,29 @@ class ConstantReader:
                 return self._strings(list(attribute.strings), (len(attribute.strings),))
             case _:
                 raise InputError(f"{attribute.name!r} is not an attribute of Constant")
-        return self._by_size(tensor.dtype, tensor.shape, tensor.data)
+        return self._weights.by_size(tensor.dtype, tensor.shape, tensor.data)
 
     def _strings(self, strings: list[bytes], shape: tuple[int, ...]) -> Constant:
         kind = pb.TensorProto.STRING
         return self.from_tensor(pb.TensorProto(data_type=kind, dims=shape, string_data=strings))
 
-    def _by_size(self, dtype: DType, shape: tuple[int, ...], stored: Stored) -> Constant:
-        most = _MAX_INDEX_ELEMENTS if dtype in _INDEX_DTYPES else 1
-        if dtype is not DType.STRING and math.prod(shape) <= most:
-            return Tensor(dtype, shape, read_whole(stored))
-        return self._weights.add(dtype, shape, stored)
-
     def apply_roles(self, graph: FlatGraph) -> None:
         """Correct the choice by size where a constant's consumers show what it is."""
         producers = graph.producers()
         shape_operands: list[int] = []
+        calibrated: dict[int, None] = {}
         for desc, operands in zip(graph.descs, graph.operands, strict=True):
             if desc.traits.shape_operands:
-                shape_operands += [
-                    operands[i] for i in desc.traits.shape_operands if i < len(operands)
-                ]
-            index = _INTEGER_WEIGHTS.get(desc.kind, len(operands))
-            if index < len(operands) and operands[index] != NONE:
-                self._keep_behind(graph, producers[operands[index]])
+                shape_operands += _among(operands, desc.traits.shape_operands)
+            if desc.type in _CALIBRATED:
+                calibrated |= dict.fromkeys(_among(operands, _CALIBRATED[desc.type]))
+            elif desc.type.startswith(_ALL_CALIBRATED) or (
+                desc.type == "Mul" and _has_dynamic_scale(graph, producers, operands)
+            ):
+                calibrated |= dict.fromkeys(operands)
+        for value in calibrated:
+            if value != NONE:
+                self._keep_behind(graph, producers[value])
         seen = {NONE}
         for value in shape_operands:
             if value not in seen:
@@ -91,8 +94,9 @@ class ConstantReader:
 
     def _keep_behind(self, graph: FlatGraph, node: int) -> None:
         value = constant_in(graph.descs[node])
-        if isinstance(value, Tensor) and value.size > 1:
-            weight = self._weights.add(value.dtype, value.shape, value.data)
+        if isinstance(value, Tensor):
+            # That one layer's zero point happens to be 0 must not set it apart.
+            weight = replace(self._weights.add(value.dtype, value.shape, value.data), fill="")
             graph.descs[node] = graph.descs[node].with_attrs(value=weight)
 
     def _send_along(self, graph: FlatGraph, node: int) -> None:
@@ -104,6 +108,16 @@ class ConstantReader:
         ):
             tensor = Tensor(value.dtype, value.shape, self._weights.read(value))
             graph.descs[node] = graph.descs[node].with_attrs(value=tensor)
+
+
+def _among(operands: tuple[int, ...], indices: tuple[int, ...]) -> list[int]:
+    return [operands[index] for index in indices if index < len(operands)]
+
+
+def _has_dynamic_scale(graph: FlatGraph, producers: list[int], operands: tuple[int, ...]) -> bool:
+    """Dynamic quantisation multiplies the scale that it finds by the scale of a weight."""
+    makers = (graph.descs[producers[value]] for value in operands if value != NONE)
+    return any(desc.type == "DynamicQuantizeLinear" for desc in makers)
 
 
 def count_readers(graphs: list[FlatGraph]) -> None:

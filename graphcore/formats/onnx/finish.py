@@ -29,6 +29,8 @@ _Identity: TypeAlias = tuple[str, Constant]
 
 
 def finish(root: Graph) -> None:
+    if root.attrs.get(NO_NEW_INITIALIZERS):
+        _reuse_listed_constants(root)
     _hoist_shared_weights(root)
     root_pool = NamePool()
     scopes: dict[Graph, tuple[NamePool, ChainMap[_Identity, OutAnchor]]] = {}
@@ -51,6 +53,34 @@ def finish(root: Graph) -> None:
 def _identity(node: Node, constant: Constant) -> _Identity:
     is_recipe = isinstance(constant, Weight) and not isinstance(constant.source, int)
     return "" if is_recipe else node.outputs[0].name, constant
+
+
+def _reuse_listed_constants(root: Graph) -> None:
+    """A constant among the inputs stays even if nothing reads it any more. It then takes what it
+    was folded into, if that fits, or folding a BatchNorm would store every weight twice."""
+    holders = Counter(constant_in(node.desc) for node in root.all_nodes())
+    spare = {
+        weight.source: node
+        for node in root.inputs
+        if isinstance(weight := constant_in(node.desc), Weight)
+        and holders[weight] == 1
+        and not node.outputs[0].peers
+    }
+    for folded in holders:
+        if isinstance(folded, Weight) and not isinstance(folded.source, int):
+            for operand in _stored_operands(folded):
+                fits = (operand.dtype, operand.shape) == (folded.dtype, folded.shape)
+                if fits and operand.source in spare:
+                    spare.pop(operand.source).desc = constant_op(folded)
+                    break
+
+
+def _stored_operands(constant: Constant | None) -> list[Weight]:
+    if not isinstance(constant, Weight):
+        return []
+    if isinstance(constant.source, int):
+        return [constant]
+    return [weight for operand in constant.source.operands for weight in _stored_operands(operand)]
 
 
 def _hoist_shared_weights(root: Graph) -> None:

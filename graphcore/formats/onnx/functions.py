@@ -1,5 +1,6 @@
 """Inlining a model's local functions. The model's own protos are never changed."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -20,7 +21,7 @@ class Inliner:
             return
         if self._size_of(model.graph.node, ()) > MAX_NODES:
             raise GraphError(f"inlining its functions would give more than {MAX_NODES} nodes")
-        for graph in (model.graph, *_nested_graphs(model.graph.node)):
+        for graph in (model.graph, *nested_graphs(model.graph.node)):
             self._values.reserve(_defined_in(graph))
             self._nodes.reserve(node.name for node in graph.node)
 
@@ -41,7 +42,7 @@ class Inliner:
 
     def _size_of(self, nodes: Sequence[pb.NodeProto], callers: tuple[FunctionKey, ...]) -> int:
         total = 0
-        for node in (*nodes, *(node for graph in _nested_graphs(nodes) for node in graph.node)):
+        for node in (*nodes, *(node for graph in nested_graphs(nodes) for node in graph.node)):
             key = node.domain, node.op_type, node.overload
             if key in callers:
                 raise GraphError(f"the function {node.op_type!r} calls itself")
@@ -74,27 +75,32 @@ class Inliner:
         body = pb.GraphProto(node=function.node)
         self._rename(body, names, prefix)
         # Arguments go in last: a graph passed as one speaks in the caller's names.
-        for graph in (body, *_nested_graphs(body.node)):
+        for graph in (body, *nested_graphs(body.node)):
             for node in graph.node:
                 _bind_attributes(node, arguments)
         return [*body.node, *forwarded]
 
-    def _rename(self, body: pb.GraphProto, names: dict[str, str], prefix: str) -> None:
-        def renamed(name: str) -> str:
-            if name not in names:
-                names[name] = self._values.claim(name)
-            return names[name]
-
-        for graph in (body, *_nested_graphs(body.node)):
+    def _rename(self, body: pb.GraphProto, formals: dict[str, str], prefix: str) -> None:
+        """Each graph is a scope: a loop's parameter may shadow one of the function's."""
+        scopes = [(body, ChainMap(formals))]
+        for graph, names in scopes:
+            for name in _defined_in(graph):
+                if name and name not in names.maps[0]:
+                    names[name] = self._values.claim(name)
             for value in (*graph.input, *graph.output, *graph.value_info):
-                value.name = renamed(value.name)
+                value.name = names.get(value.name, value.name)
             for tensor in (*graph.initializer, *(s.values for s in graph.sparse_initializer)):
-                tensor.name = renamed(tensor.name)
+                tensor.name = names.get(tensor.name, tensor.name)
             for node in graph.node:
-                node.input[:] = [renamed(name) for name in node.input]
-                node.output[:] = [renamed(name) for name in node.output]
+                if missing := [name for name in node.input if name not in names]:
+                    raise GraphError(
+                        f"in the call {prefix!r}, the input {missing[0]!r} is dangling"
+                    )
+                node.input[:] = [names[name] for name in node.input]
+                node.output[:] = [names[name] for name in node.output]
                 if node.name:
                     node.name = self._nodes.claim(node.name, f"{prefix}/{node.name}")
+                scopes += [(inner, names.new_child()) for inner in _graphs_of(node)]
 
 
 def _bind_attributes(node: pb.NodeProto, arguments: dict[str, pb.AttributeProto]) -> None:
@@ -108,13 +114,17 @@ def _bind_attributes(node: pb.NodeProto, arguments: dict[str, pb.AttributeProto]
             del node.attribute[index]
 
 
-def _nested_graphs(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.GraphProto]:
+def _graphs_of(node: pb.NodeProto) -> Iterator[pb.GraphProto]:
+    for attribute in node.attribute:
+        yield from (attribute.g,) if attribute.HasField("g") else attribute.graphs
+
+
+def nested_graphs(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.GraphProto]:
     pending = list(nodes)
     for node in pending:
-        for attribute in node.attribute:
-            for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-                yield graph
-                pending += graph.node
+        for graph in _graphs_of(node):
+            yield graph
+            pending += graph.node
 
 
 def _defined_in(graph: pb.GraphProto) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 
 from graphpool.graphcore.errors import GraphError, InputError
 from graphpool.graphcore.formats.onnx import conventions
@@ -30,7 +31,7 @@ from graphpool.graphcore.ir.standard import (
     with_captures,
 )
 from graphpool.graphcore.limits import MAX_NESTING
-from graphpool.graphcore.op_facts import ONNX
+from graphpool.graphcore.op_facts import ONNX, UNKNOWN_OP
 
 _FIRST_IR_WITH_DEFAULTS = 4
 _GRAPH_TYPES = (pb.AttributeProto.GRAPH, pb.AttributeProto.GRAPHS)
@@ -40,8 +41,10 @@ _WITH_BODIES = {"If", "Loop", "Scan", "SequenceMap"}
 class ModelReader:
     """What the graphs of one model share while they are being read."""
 
-    def __init__(self, source: OnnxSource, constants: ConstantReader) -> None:
+    def __init__(self, source: OnnxSource, constants: ConstantReader, trained: set[str]) -> None:
         self.source = source
+        self.trained = trained
+        """Training may assign the initializers among these names, so they are variables."""
         self.constants = constants
         self.inliner = Inliner(source.proto)
         self.graph_names = NamePool()
@@ -161,7 +164,8 @@ class GraphReader:
                 inputs.append(self._add(data_op(fact), value.name, value))
         self.flat.inputs = tuple(inputs)
         for name, tensor in tensors.items():
-            self._add(self._initializer_op(tensor), name, tensor)
+            is_trained = is_root and name in model.trained
+            self._add(self._initializer_op(tensor, overridable=is_trained), name, tensor)
         for name, content in sparse.items():
             held = model.source.attributes.withhold(pb.AttributeProto(sparse_tensor=content))
             desc = OpDesc(
@@ -211,8 +215,16 @@ class GraphReader:
                 node.op_type, node.name or next(iter(outputs), ""), self.flat.name
             )
             raise InputError(f"{where}: {error}") from error
-        self._define(self.flat.append(desc, (), node.name, outputs, self._origin(node)), outputs)
+        origin = self._origin(node)
+        self._define(self.flat.append(desc, (), node.name, outputs, origin), outputs)
+        if desc.traits is UNKNOWN_OP:
+            self._model.source.stored_types[origin] = list(map(self._declared.get, outputs))
         return inputs
+
+    @cached_property
+    def _declared(self) -> dict[str, pb.ValueInfoProto]:
+        values = (*self._proto.output, *self._proto.value_info)
+        return {value.name: value for value in values if value.type.WhichOneof("value")}
 
     def _define(self, first_value: int, names: Sequence[str]) -> None:
         """Name the outputs of the last node."""

@@ -13,6 +13,7 @@ from graphpool.graphcore.formats.onnx.interface import Interface
 from graphpool.graphcore.formats.onnx.loading import TensorFinder, load_proto
 from graphpool.graphcore.formats.onnx.schema import pb
 from graphpool.graphcore.formats.onnx.source import OnnxSource
+from graphpool.graphcore.formats.onnx.training import names_in_training
 from graphpool.graphcore.formats.pinning import pin, require_names
 from graphpool.graphcore.formats.weights import FileStamp
 from graphpool.graphcore.ir.flat_order import in_topological_order
@@ -53,20 +54,19 @@ def _read(
     if not proto.HasField("graph") or not proto.opset_import:
         lacking = "opset" if proto.HasField("graph") else "graph"
         raise InputError(f"it has no {lacking}: it is truncated, or is not an ONNX model")
-    if proto.training_info:
-        raise InputError("it has `training_info`, which graphpool does not compile")
     tensors = TensorFinder(path, stamp)
     interface = Interface(proto.graph.input, dims, shapes)
     source = OnnxSource(proto, path, _opsets_of(proto), interface, AttributeTable(tensors))
     constants = ConstantReader(tensors, source.weights)
-    GraphReader(ModelReader(source, constants), proto.graph).read()
+    trained = names_in_training(proto)
+    GraphReader(ModelReader(source, constants, trained), proto.graph).read()
 
     flat = source.model
     flat.root.attrs |= {OPSET: source.opsets.get("", OLDEST_OPSET)}
     _require_text(source)
     verify_model(flat)
     require_names(flat, keep)
-    pin(flat, keep | _named_outside_the_graph(proto))
+    pin(flat, keep | trained | _named_outside_the_graph(proto))
     flat.graphs = [in_topological_order(graph) for graph in flat.graphs]
     for graph in flat.graphs:
         constants.apply_roles(graph)

@@ -1,7 +1,6 @@
 """An ONNX model that has been read."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
@@ -35,6 +34,8 @@ class OnnxSource:
     weights: WeightStore = field(default_factory=WeightStore)
     originals: list[Original] = field(default_factory=list)
     """What each node was read from, by its `origin`; for a `NetOutput`, the graph."""
+    stored_types: dict[int, list[pb.ValueInfoProto | None]] = field(default_factory=dict)
+    """By `origin`, what its graph declares of each output of an unknown op."""
     format: ModelFormat = "onnx"
     raised_ir_version: int | None = None
     unlisted_inputs: set[str] = field(default_factory=set)
@@ -63,9 +64,3 @@ class OnnxSource:
 
     def to_proto(self, compiled: FlatModel) -> pb.ModelProto:
         return writer.to_proto(self, compiled)
-
-    @cached_property
-    def stored_types(self) -> dict[str, pb.ValueInfoProto]:
-        """The `value_info` of all graphs, by name."""
-        graphs = (item for item in self.originals if isinstance(item, pb.GraphProto))
-        return {value.name: value for graph in graphs for value in graph.value_info}

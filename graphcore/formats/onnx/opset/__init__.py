@@ -33,6 +33,8 @@ def raise_opset(source: OnnxSource, target: int) -> None:
         raise InputError(f"it has opset {current}, and --opset only raises it, not to {target}")
     if target == current:
         return
+    if source.proto.training_info:
+        raise InputError("it has `training_info`, whose graphs --opset does not convert")
     if target > NEWEST_OPSET:
         raise InputError(
             f"--opset {target} is past {NEWEST_OPSET}, the newest that graphpool knows"
