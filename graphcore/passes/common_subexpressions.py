@@ -8,9 +8,8 @@ from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import is_plain_constant
 from graphpool.graphcore.op_facts import GE
 from graphpool.graphcore.passes.base import Pass
+from graphpool.graphcore.passes.onnx.emit import IDENTITY_TAKES_ANY_TYPE
 from graphpool.graphcore.passes.rewriter import Rewriter
-
-_IDENTITY_TAKES_ANY_TYPE = 16
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,6 @@ def _is_mergeable(node: Node) -> bool:
     if desc.domain == GE:
         return desc.traits.constant
     # If both are outputs of the model, one of them will need an Identity.
-    return desc.version >= _IDENTITY_TAKES_ANY_TYPE or not (
+    return desc.version >= IDENTITY_TAKES_ANY_TYPE or not (
         "Sequence" in desc.type or desc.type.startswith("Optional") or desc.type == "ZipMap"
     )

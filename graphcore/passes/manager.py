@@ -23,6 +23,10 @@ from graphpool.graphcore.weight_facts import WeightFacts
 _EDITS_PER_NODE = 100
 """Real pipelines make about two. Rules that undo each other would go on for ever."""
 
+_MAX_ROUNDS = 64
+"""How often one of our sweeps may edit. Real models need a few rounds, but a chain in which each
+link waits for a sweep would cost a whole walk per link."""
+
 _AUDIT_EACH_EDIT_UP_TO = 1000
 """Nodes, which covers a unit. An audit walks the graph, so a larger one is audited at the end."""
 
@@ -109,6 +113,7 @@ class _Run:
             item for item in self._passes if item.looks_far or type(item).sweep is not Pass.sweep
         ]
         swept_at = dict.fromkeys((item.name for item in sweeping), -1)
+        rounds = dict.fromkeys(swept_at, 0)
         rewriter.revisit(start)
         while True:
             while (node := rewriter.next_to_visit()) is not None:
@@ -124,6 +129,9 @@ class _Run:
                 self._offer(node, far[stale.name])
             # A sweep finishes its own work, while a far-looking rule may enable another.
             swept_at[stale.name] = started_at if stale.looks_far else rewriter.edits
+            rounds[stale.name] += rewriter.edits != started_at
+            if rounds[stale.name] == _MAX_ROUNDS and _is_built_in(stale):
+                sweeping.remove(stale)
 
     def _offer(self, node: Node, rules: _RuleSet) -> None:
         if node.erased or node.pinned or node.has_control_edges:

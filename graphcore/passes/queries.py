@@ -71,8 +71,8 @@ def producer(value: OutAnchor | None, *op_types: str) -> Node | None:
 
 def is_private(value: OutAnchor) -> bool:
     """Whether its node would go once the value's one consumer no longer read it."""
-    node = value.node
-    return sum(len(output.peers) for output in node.outputs) == 1 and not node.pinned
+    others = (output for output in value.node.outputs if output is not value)
+    return len(value.peers) == 1 and not value.node.pinned and not any(o.peers for o in others)
 
 
 def is_removable(node: Node) -> bool:

@@ -28,9 +28,9 @@ def build(inputs, body, opset=17, dtype="float", outputs="y", **weights):
     inputs = re.sub(r"T(\[[^]]*\] \w+)", rf"{dtype}\1_in", inputs).replace("[]", "")
     body = "".join(f"{name} = Neg({name}_in) " for name in shielded) + body
     random = np.random.default_rng(1)
-    arrays = {}
+    arrays, words = {}, set(re.findall(r"\w+", body))
     for name, weight in weights.items():
-        if name in re.findall(r"\w+", body):
+        if name in words:
             array = random.uniform(0.5, 2, weight) if isinstance(weight, tuple) else weight
             is_typed = isinstance(array, np.ndarray | np.generic) and array is weight
             array = np.asarray(array)

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from graphpool.graphcore.ir.graph import Graph
 from tests.support.onnx_models import compiled, ops, parse
 
 MAX = 2**63 - 1
@@ -490,3 +491,35 @@ def test_a_constant_reshape_target_holds_for_empty_inputs():
     model = parse(f"g {X3} <{INDICES}, int64[2] flat = {{-1,8}}, int64[1] w = {{8}}> {{ {body} }}")
     feeds = [{"x": np.ones(shape, np.float32)} for shape in [(0, 3, 8), (2, 3, 8)]]
     assert "Shape" in ops(compiled(model, feeds))
+
+
+def test_a_sequence_is_not_forwarded_where_identity_cannot_take_one():
+    text = """g (float[2] x, int64 n) => (seq(float[2]) y, seq(float[2]) s) {
+        s = SequenceConstruct(x, x)
+        y = Loop(n, , s) <body = trip (int64 i, bool c, seq(float[2]) p) => (bool c, seq(float[2]) p)
+        {}> }"""
+    compiled(parse(text, 13))
+
+
+def test_many_ifs_on_one_condition_merge_without_moving_a_node_for_each(monkeypatch):
+    count, moved, move = 64, [], Graph.move
+    monkeypatch.setattr(
+        Graph, "move", lambda self, nodes, **to: (moved.extend(nodes), move(self, nodes, **to))
+    )
+    branch = "() => (float[2] r) {{ r = {}(x{}) }}".format
+    body = " ".join(
+        f"x{i + 1} = If(c) <then_branch = t {branch('Sin', i)}, else_branch = e {branch('Cos', i)}>"
+        for i in range(count)
+    )
+    result = compiled(parse(f"g (float[2] x0, bool c) => (float[2] x{count}) {{ {body} }}"))
+    assert ops(result) == {"If": 1, "Sin": count, "Cos": count}
+    assert len(moved) < count * count / 3
+
+
+def test_hundreds_of_sibling_slices_become_one_split():
+    count = 300
+    slices = " ".join(f"p{i} = Slice(x, k{i}, k{i + 1})" for i in range(count))
+    pieces = ", ".join(f"p{i}" for i in range(count))
+    text = f"g (float[{count}] x) => (float[1] y) {{ {slices} y = Max({pieces}) }}"
+    model = parse(text, **{f"k{i}": np.array([i]) for i in range(count + 1)})
+    assert ops(compiled(model)) == {"Split": 1, "Max": 1}

@@ -25,7 +25,8 @@ from graphpool.graphcore.passes.onnx.emit import expanded_like, is_positive
 from graphpool.graphcore.passes.queries import constant, producer, scalar
 from graphpool.graphcore.passes.rewriter import Rewriter
 
-_HAS_ATTENTION = 23
+_OPSETS = (23, 24)
+"""In later ones onnxruntime has no kernel, and would spell the op out again at greater length."""
 _MASKS_ANY_SCORE = -1e9
 """A score that is replaced by no more than this is meant to get no weight."""
 
@@ -46,7 +47,7 @@ _ATTENTION = Op("MatMul", Either(_GUARDED, _WEIGHTS), "value")
 
 @dataclass(frozen=True)
 class Attention(Fusion):
-    """Fuse Attention (opset 23), with the repeating and splitting of heads around it.
+    """Fuse Attention (opsets 23 and 24), with the repeating and splitting of heads around it.
 
     `Softmax(q @ Transpose(k) * scale + mask) @ v` becomes one op. Onnxruntime's refuses an empty
     batch or sequence, gives zeros for a fully masked row, and gives NaN for a score that is not
@@ -63,7 +64,7 @@ class Attention(Fusion):
     @rule("Softmax")
     def spelt_out(self, node: Node, rewriter: Rewriter) -> None:
         fact = node.outputs[0].fact
-        if node.desc.version < _HAS_ATTENTION or fact.dtype not in NARROW_FLOATS:
+        if node.desc.version not in _OPSETS or fact.dtype not in NARROW_FLOATS:
             return
         if fact.rank == 4 and node.attrs.get("axis", -1) in (-1, 3):
             for match in find(rewriter, _ATTENTION, node, 2):

@@ -1,6 +1,6 @@
 """Editing the bodies of ONNX control flow, and the values that they capture."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from graphpool.graphcore.errors import GraphError
@@ -25,6 +25,12 @@ def results_of(body: Graph) -> list[OutAnchor]:
     return sink_of(body).in_data_peers()
 
 
+def result_at(body: Graph, index: int) -> OutAnchor:
+    result = sink_of(body).operand(index)
+    assert result is not None
+    return result
+
+
 def captured_by(value: OutAnchor | None) -> OutAnchor | None:
     """The value of the enclosing graph that a body's value stands for, if it is a capture."""
     if value is None or PARENT_INDEX not in value.node.attrs:
@@ -33,18 +39,25 @@ def captured_by(value: OutAnchor | None) -> OutAnchor | None:
     return None if parent is None else parent.operand(value.node.attrs[PARENT_INDEX])
 
 
-def capture(body: Graph, outer: OutAnchor) -> OutAnchor:
-    """A stand-in, within `body`, for a value of the enclosing graph. `dce` merges repeats."""
-    parent = body.parent_node
+def capture(body: Graph, outers: Iterable[OutAnchor]) -> dict[OutAnchor, OutAnchor]:
+    """A stand-in, within `body`, for each value of the enclosing graph. `dce` merges repeats.
+
+    A call costs as much as the parent has inputs, so ask for all at once.
+    """
+    parent, wanted = body.parent_node, dict.fromkeys(outers)
     assert parent is not None
-    index = len(parent.inputs)
-    parent.grow_inputs(index + 1)
-    parent.inputs[index].set_peer(outer)
-    attrs = parent.attrs | {CAPTURES: parent.attrs[CAPTURES] + 1}
-    parent.desc = replace(parent.desc, attrs=attrs, inputs=untyped_inputs(index + 1))
-    stand_in = body.add(capture_op(index), before=body.first_node).outputs[0]
-    stand_in.fact = outer.fact
-    return stand_in
+    if not wanted:
+        return {}
+    first = len(parent.inputs)
+    parent.grow_inputs(first + len(wanted))
+    attrs = parent.attrs | {CAPTURES: parent.attrs[CAPTURES] + len(wanted)}
+    parent.desc = replace(parent.desc, attrs=attrs, inputs=untyped_inputs(len(parent.inputs)))
+    stand_ins = {}
+    for index, outer in enumerate(wanted, first):
+        parent.inputs[index].set_peer(outer)
+        stand_ins[outer] = body.add(capture_op(index), before=body.first_node).outputs[0]
+        stand_ins[outer].fact = outer.fact
+    return stand_ins
 
 
 def result_names(body: Graph) -> list[str]:

@@ -46,10 +46,12 @@ class Branches(Pass):
             positions = {node: position for position, node in enumerate(nodes)}
             latest: dict[OutAnchor | None, Node] = {}
             for node in filter(_is_movable_if, nodes):
-                earlier = latest.get(node.operand(0))
+                # In pairs, round by round: one growing If would be moved once for every other.
+                earlier = latest.pop(node.operand(0), None)
                 if earlier is not None and _may_move_down(earlier, node, positions):
                     _merge(earlier, node, rewriter)
-                latest[node.operand(0)] = node
+                else:
+                    latest[node.operand(0)] = node
         if rewriter.edits != edits:
             rewriter.infer_again()  # A branch now sees which way its operands were made.
 
@@ -120,7 +122,7 @@ def _fact_given(value: OutAnchor, deciding: Node, taken: Graph, rewriter: Rewrit
     """What holds of `value` on the runs in which `deciding` takes this branch."""
     node = value.node
     if node is deciding:
-        return bodies.results_of(taken)[value.index].fact
+        return bodies.result_at(taken, value.index).fact
     if constant(value):
         return value.fact
     operands = [item and _fact_given(item, deciding, taken, rewriter) for item in node.operands()]
@@ -140,23 +142,25 @@ def _absorb_views(node: Node, rewriter: Rewriter) -> None:
 
     ONNX lets no branch return an outer value as it is, so forwarding one costs a node.
     """
+    retyped = set()
     for output in node.outputs:
         view = next(iter(output.peers)).node if len(output.peers) == 1 else None
         if view is None or view.kind != "onnx.Unsqueeze" or view.pinned or not output.fact.dtype:
             continue
         axes = [constant(operand) for operand in view.operands()[1:]]
-        results = [bodies.results_of(body)[output.index] for body in _branches(node)]
+        results = [bodies.result_at(body, output.index) for body in _branches(node)]
         if None in axes or not all(map(_absorbs_an_unsqueeze, results)):
             continue
         for body, result in zip(_branches(node), results, strict=True):
             sink = bodies.sink_of(body)
             moved = rewriter.add(view, view.desc, [result, *axes], before=sink)
-            names = bodies.result_names(body)
-            names[output.index] = ""
-            body.attrs |= {RESULT_NAMES: names}
             rewriter.set_operand(sink, output.index, moved.outputs[0])
         output.fact, output.name = view.outputs[0].fact, view.outputs[0].name
         rewriter.replace(view.outputs[0], output)
+        retyped.add(output.index)
+    for body in _branches(node) if retyped else ():
+        names = enumerate(bodies.result_names(body))
+        body.attrs |= {RESULT_NAMES: ["" if index in retyped else name for index, name in names]}
 
 
 def _absorbs_an_unsqueeze(result: OutAnchor) -> bool:
@@ -189,9 +193,10 @@ def _merge(earlier: Node, later: Node, rewriter: Rewriter) -> None:
         names = bodies.result_names(target) + [""] * len(earlier.outputs)
         rewriter.revisit(target.nodes())
         target.move(source.nodes(), before=target.first_node)
+        stand_ins = bodies.capture(target, (outer for _, outer in captures if outer is not None))
         for value, outer in captures:
             if outer is not None:
-                value.replace_uses(bodies.capture(target, outer))
+                value.replace_uses(stand_ins[outer])
                 target.remove(value.node)
         made = sink.in_data_peers()
         for value, outer in readers:

@@ -12,6 +12,7 @@ from graphpool.graphcore.shapes.facts import Shape
 
 AXES_ARE_INPUTS = 13
 """From this opset on, for Squeeze, Unsqueeze and Split's sizes."""
+IDENTITY_TAKES_ANY_TYPE = 16
 _SLICE_TAKES_INPUTS = 10
 
 INT64_MAX = 2**63 - 1

@@ -11,6 +11,7 @@ from graphpool.graphcore.ir.standard import own_input_count
 from graphpool.graphcore.op_facts import ONNX
 from graphpool.graphcore.passes.base import Pass, rule
 from graphpool.graphcore.passes.onnx import bodies
+from graphpool.graphcore.passes.onnx.emit import IDENTITY_TAKES_ANY_TYPE
 from graphpool.graphcore.passes.queries import constant, is_removable, scalar
 from graphpool.graphcore.passes.rewriter import Rewriter
 
@@ -47,16 +48,25 @@ class Loops(Pass):
 
 def _forward_unchanged_state(loop: Node, body: Graph, rewriter: Rewriter) -> None:
     formals = [node.outputs[0] for node in body.inputs][2:]
-    for index, formal in enumerate(formals):
-        start, output = loop.operand(index + 2), loop.outputs[index]
-        if loop.erased or start is None or bodies.results_of(body)[index + 1] is not formal:
-            continue
-        readers = [consumer for consumer in formal.peers if not consumer.node.desc.traits.sink]
-        if readers:
-            value = constant(start) or bodies.capture(body, start)
-            for consumer in readers:
-                rewriter.set_operand(consumer.node, consumer.index, value)
-        if output.peers:
+    state = zip(
+        formals, bodies.results_of(body)[1:], loop.operands()[2:], loop.outputs, strict=False
+    )
+    unchanged = [
+        (formal, start, output) for formal, end, start, output in state if start and end is formal
+    ]
+    readers = {
+        consumer: start
+        for formal, start, _ in unchanged
+        for consumer in formal.peers
+        if not consumer.node.desc.traits.sink
+    }
+    stand_ins = bodies.capture(body, (start for start in readers.values() if not constant(start)))
+    for consumer, start in readers.items():
+        rewriter.set_operand(consumer.node, consumer.index, constant(start) or stand_ins[start])
+    for _, start, output in unchanged:
+        # If the graph returns the value, that may take an Identity.
+        is_copyable = start.fact.dtype or loop.desc.version >= IDENTITY_TAKES_ANY_TYPE
+        if output.peers and is_copyable:
             rewriter.replace(output, start)
 
 
@@ -96,27 +106,29 @@ def _drop_unused_results(loop: Node, body: Graph, carried: int, rewriter: Rewrit
 
 def _hoist_invariants(loop: Node, body: Graph, rewriter: Rewriter) -> None:
     always_runs = loop.type == "Loop" and _makes_a_first_trip(loop)
+    moved: dict[OutAnchor | None, OutAnchor] = {}
+    copied = []
     for node in body:
-        traits, operands = node.desc.traits, node.in_data_peers()
+        traits = node.desc.traits
         if not traits.pure or traits.quantization or node.subgraphs or node.pinned:
             continue
-        is_invariant = all(bodies.captured_by(value) or constant(value) for value in operands)
-        if (
-            node.desc.domain != ONNX
-            or not is_invariant
-            or not any(map(bodies.captured_by, operands))
-        ):
+        outer = {value: moved.get(value) or bodies.captured_by(value) for value in node.operands()}
+        is_invariant = all(outer[value] or constant(value) for value in node.in_data_peers())
+        if node.desc.domain != ONNX or not is_invariant or not any(outer.values()):
             continue
         # A body cannot return an outer value as it is, so moving a result would save nothing.
         is_result = any(user.desc.traits.sink for user in node.out_data_nodes())
         if not is_result and (always_runs or _cannot_fail(node)):
-            outer = [bodies.captured_by(value) or constant(value) for value in node.operands()]
-            moved = rewriter.add(node, node.desc, outer, before=loop)
-            moved.name = node.name
-            for old, new in zip(node.outputs, moved.outputs, strict=True):
-                new.name = old.name
-                if old.peers:
-                    rewriter.replace(old, bodies.capture(body, new))
+            operands = [outer[value] or constant(value) for value in node.operands()]
+            copy = rewriter.add(node, node.desc, operands, before=loop)
+            copy.name = node.name
+            for old, new in zip(node.outputs, copy.outputs, strict=True):
+                new.name, moved[old] = old.name, new
+            copied += node.outputs
+    stand_ins = bodies.capture(body, (moved[old] for old in copied if old.peers))
+    for old in reversed(copied):
+        if old.peers:
+            rewriter.replace(old, stand_ins[moved[old]])
 
 
 def _makes_a_first_trip(loop: Node) -> bool:

@@ -19,8 +19,6 @@ from graphpool.graphcore.passes.onnx.emit import (
 from graphpool.graphcore.passes.queries import constant, is_private, producer
 from graphpool.graphcore.passes.rewriter import Rewriter, int64s
 
-_MAX_SIBLINGS = 256
-"""Each sibling looks at all the others, so wider fans are left alone."""
 _MAX_CONCAT_OPERANDS = 1024
 
 
@@ -51,23 +49,23 @@ class Slices(Pass):
             cuts[cut.axis] = combined
         rewriter.replace(node.outputs[0], sliced(rewriter, node, source, sorted(cuts.values())))
 
-    @rule("Slice")
-    def siblings(self, node: Node, rewriter: Rewriter) -> None:
-        source = node.operand(0)
-        if source is None or not 1 < len(source.peers) <= _MAX_SIBLINGS or constant(source):
-            return
-        own = _piece_of(node)
-        if own is None or source.fact.shape is None:
-            return
-        readers = (consumer.node for consumer in source.peers if consumer.index == 0)
-        found = ((_piece_of(reader), reader) for reader in readers)
-        pieces = {piece: reader for piece, reader in found if piece and piece.axis == own.axis}
-        ordered = sorted(pieces)
-        covers = ordered[0].start == 0 and ordered[-1].end == source.fact.shape[own.axis]
-        if len(ordered) > 1 and covers and all(a.end == b.start for a, b in pairwise(ordered)):
-            split = _split(rewriter, node, source, ordered)
-            for piece, output in zip(ordered, split.outputs, strict=True):
-                rewriter.replace(pieces[piece].outputs[0], output)
+    def sweep(self, rewriter: Rewriter) -> None:
+        """Siblings are gathered in one walk: as a rule, each would look at all the others."""
+        fans: dict[tuple[OutAnchor, int], dict[Cut, Node]] = {}
+        for node in rewriter.root.all_nodes():
+            source = node.operand(0) if node.desc.type == "Slice" else None
+            if source and len(source.peers) > 1 and (piece := _piece_of(node)):
+                fans.setdefault((source, piece.axis), {}).setdefault(piece, node)
+        for (_, axis), pieces in fans.items():
+            first = next(iter(pieces.values()))
+            source = first.in_data_peers()[0]  # By now, it may be a piece of an earlier Split.
+            ordered, shape = sorted(pieces), source.fact.shape or ()
+            covers = ordered[0].start == 0 and ordered[-1].end == shape[axis]
+            is_tiled = covers and all(a.end == b.start for a, b in pairwise(ordered))
+            if len(ordered) > 1 and is_tiled and not constant(source):
+                split = _split(rewriter, first, source, ordered)
+                for piece, output in zip(ordered, split.outputs, strict=True):
+                    rewriter.replace(pieces[piece].outputs[0], output)
 
     @rule("Concat")
     def simpler_operands(self, node: Node, rewriter: Rewriter) -> None:
@@ -125,10 +123,8 @@ def _piece_of(node: Node) -> Cut | None:
 def _split(rewriter: Rewriter, at: Node, source: OutAnchor, pieces: list[Cut]) -> Node:
     sizes = [piece.end - piece.start for piece in pieces]
     opset, axis = at.desc.version, pieces[0].axis
-    # Some sibling may come before `at`, but none comes before the source.
-    place = source.node.next_node
     if opset < AXES_ARE_INPUTS:
         desc = onnx_op("Split", opset, 1, len(sizes), axis=axis, split=sizes)
-        return rewriter.add(at, desc, [source], before=place)
+        return rewriter.add(at, desc, [source])
     desc = onnx_op("Split", opset, 2, len(sizes), axis=axis)
-    return rewriter.add(at, desc, [source, int64s(sizes)], before=place)
+    return rewriter.add(at, desc, [source, int64s(sizes)])
