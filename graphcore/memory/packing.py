@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import accumulate
+from operator import itemgetter
 from typing import NamedTuple
 
 _PAGE = 128
@@ -38,11 +39,24 @@ def first_fit(buffers: Sequence[Buffer]) -> list[int]:
 
 def live_peak(buffers: Sequence[Buffer]) -> int:
     """The most bytes that are live at any step. No packing is smaller."""
+    return fullest_step(buffers)[1]
+
+
+def fullest_step(buffers: Sequence[Buffer]) -> tuple[int, int]:
+    """The first step at which the most bytes are live, and how many."""
     changes: defaultdict[int, int] = defaultdict(int)
     for lower, upper, size in buffers:
         changes[lower] += size
         changes[upper] -= size
-    return max(accumulate(changes[step] for step in sorted(changes)), default=0)
+    steps = sorted(changes)
+    totals = zip(steps, accumulate(map(changes.__getitem__, steps)), strict=True)
+    return max(totals, key=itemgetter(1), default=(0, 0))
+
+
+def extent(buffers: Sequence[Buffer], offsets: Sequence[int]) -> int:
+    """The bytes that a packing takes."""
+    ends = (offset + buffer.size for buffer, offset in zip(buffers, offsets, strict=True))
+    return max(ends, default=0)
 
 
 class _Holes:
