@@ -23,9 +23,9 @@ from tests.support.redis_servers import RedisServer
 from tests.support.workers import running_workers
 
 UNITS, WORKERS, SLOTS, NAP_SECONDS = 1000, 4, 32, 0.2
-REAL_UNITS, REAL_STEPS = 200, 60
+REAL_UNITS, REAL_STEPS = 100, 40
 LARGE = SHARED / "corpus" / "onnx" / "llama126_ts.onnx"
-REPEATS = 3
+REPEATS, LARGE_REPEATS = 3, 5
 
 
 class Row(NamedTuple):
@@ -82,7 +82,7 @@ def overhead(folder: Path) -> Iterator[Row]:
     command = [sys.executable, "-m", "graphpool", "compile", LARGE, "-o", folder / "out.onnx"]
     pooled, embedded = [], []
     with _pool(folder, 2) as server, PoolClient(server.url) as client:
-        for repeat in range(1 + 2 * REPEATS + 1):
+        for repeat in range(1 + LARGE_REPEATS):
             client.cache_clear()
             env = os.environ | {"GRAPHPOOL_HOME": str(folder / f"home{repeat}")}
             pooled.append(measure([*command, "--pool", server.url], env, 120).wall_seconds)

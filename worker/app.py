@@ -79,6 +79,7 @@ def _broker(ledger: Ledger) -> dict[str, Any]:
     return {
         # Celery is given no URL, and so has no password to log.
         "broker_transport": Transport,
+        "broker_host": ledger.connection.address.hosts[0][0],
         "broker_connection_retry_on_startup": True,
         "broker_channel_error_retry": True,
         "broker_transport_options": {

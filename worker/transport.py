@@ -37,6 +37,9 @@ def _are_task_names(names: list[Any]) -> bool:
 
 
 class _Channel(kombu_redis.Channel):
+    # The ledger replaces lost messages. kombu would put them back, or else dump them to a file.
+    do_restore = False
+
     def __init__(self, connection: Any, **options: Any) -> None:
         self._address = connection.client.transport_options["address"]
         self.connection_class = connection_class(self._address)

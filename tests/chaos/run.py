@@ -133,9 +133,10 @@ def _check_addresses(farm, jobs, endings):
     blocks, variables = set(), defaultdict(dict)
     for number, _, options in jobs:
         for record in endings[number].get("variables", ()) if "session" in options else ():
-            # A constant's name stands for its content here, and equal constants share a block.
+            # The end of a constant's name stands for its content, and equal constants share a block.
             session = options["session"] if record["kind"] == "variable" else ""
-            blocks.add((record["address"], record["size"], session, record["name"]))
+            content = record["name"].rpartition("_")[2]
+            blocks.add((record["address"], record["size"], session, content))
             if session:
                 variables[session][record["name"]] = record["address"]
     for first, second in pairwise(sorted(blocks)):

@@ -35,11 +35,12 @@ def branching_model(path, factors, *, length=1, variables=(), constants=()):
 
 def _branch(name, value, factor, length):
     scalar = numpy_helper.from_array(np.float32(factor + 2))
-    nodes = [helper.make_node("Constant", [], [f"{name}_factor"], value=scalar)]
+    constant = f"{name}_factor{factor}"
+    nodes = [helper.make_node("Constant", [], [constant], value=scalar)]
     for step in range(length):
         copy, product = f"{name}_copy{step}", f"{name}_product{step}"
         nodes.append(helper.make_node("Identity", [value], [copy]))
-        nodes.append(helper.make_node("Mul", [copy, f"{name}_factor"], [product]))
+        nodes.append(helper.make_node("Mul", [copy, constant], [product]))
         nodes.append(helper.make_node("Tanh", [product], [value := f"{name}_step{step}"]))
     return helper.make_graph(nodes, name, [], [_row(value)])
 

@@ -1,4 +1,4 @@
-"""A mixed fleet that runs the real stages: plug-ins, deadly passes and input that it must refuse."""
+"""A mixed fleet that runs the real stages: plug-ins, deadly passes and bad input."""
 
 import base64
 import json
