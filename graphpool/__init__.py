@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from graphpool.api.pool import JobStatus as JobStatus
     from graphpool.api.pool import Pool as Pool
     from graphpool.api.result import Result as Result
+    from graphpool.api.sessions import Sessions as Sessions
     from graphpool.api.verifying import verify as verify
     from graphpool.graphcore.errors import CompileError as CompileError
     from graphpool.graphcore.errors import GraphpoolError as GraphpoolError
@@ -33,6 +34,7 @@ _HOMES = {
     "JobStatus": "api.pool",
     "Pool": "api.pool",
     "Result": "api.result",
+    "Sessions": "api.sessions",
     "verify": "api.verifying",
     "Verification": "verification.report",
     "VerificationError": "verification.report",

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 
 from graphpool.graphcore.errors import PoolError
-from graphpool.proto.compiling import Compiled
+from graphpool.proto.compiling import Compiled, UnitResult
 from graphpool.proto.framing import content_key
 from graphpool.proto.variables import Requests
 from graphpool.scheduler.database import StateError, connect, home_folder
@@ -80,7 +80,9 @@ class _Run:
                     self._processes.add(process)
                     self._report(Progress("compile", len(results), len(units)))
             finally:  # What is done stays done, even if the run is interrupted.
-                self._store({key: results[key] for key in missing if key in results})
+                done = {key: results[key] for key in missing if key in results}
+                # A plug-in may fail for a reason that no key covers, such as a missing file.
+                self._store({k: v for k, v in done.items() if not UnitResult.decode(v).failure})
         self._compiled = len(missing)
         with self._stage(Progress("link", len(units), len(units))):
             return stages.link(job, layout, results).result

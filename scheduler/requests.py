@@ -10,8 +10,8 @@ from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
 from graphpool.graphcore.memory.assignment import Assignment
-from graphpool.graphcore.memory.output_sizes import FILE_CONSTANT, value_length
-from graphpool.graphcore.memory.sizes import padded_size, tensor_size
+from graphpool.graphcore.memory.output_sizes import FILE_CONSTANT, value_length, with_size
+from graphpool.graphcore.memory.sizes import padded_size
 from graphpool.graphcore.memory.static import StaticTensor, manager_name, text_attribute
 from graphpool.graphcore.passes.ge.variable_formats import TRANS_ROAD
 from graphpool.proto.compiling import Job
@@ -48,7 +48,7 @@ def take_roads(root: Graph) -> dict[str, tuple[TransStep, ...]]:
     for node in root.all_nodes():
         if node.desc.traits.variable and TRANS_ROAD in node.attrs:
             steps = [
-                TransStep(op_type, _sized(source), _sized(target))
+                TransStep(op_type, _var_desc(with_size(source)), _var_desc(with_size(target)))
                 for op_type, source, target in node.attrs[TRANS_ROAD]
             ]
             roads.setdefault(manager_name(node), tuple(steps))
@@ -62,16 +62,17 @@ def static_requests(
     """Of a model whose memory has been assigned."""
     broadcasts = [
         BroadcastRecord(variable, node, index, offset, size, offset, size)
-        for variable, node, index, offset, size in assignment.broadcasts
+        for variable, node, index, offset, size, _ in assignment.broadcasts
     ]
+    homes = enumerate(broadcast.request for broadcast in assignment.broadcasts)
+    buffers = [(request, index) for index, request in homes if request is not None]
     requests = _static_requests(assignment, job)
-    return Requests.of(requests, broadcasts, roads=roads.items(), changed=roads)
+    return Requests.of(requests, broadcasts, buffers=buffers, roads=roads.items(), changed=roads)
 
 
 def _static_requests(assignment: Assignment, job: Job) -> Iterator[Request]:
-    first_digests: dict[str, str] = {}
     for index, static in enumerate(assignment.statics):
-        node, name, desc, is_rdma = static
+        node, name, desc, is_rdma, _ = static
         kind, digest, location, offset = _kind(static), "", "", 0
         value = node.attrs.get("value")
         if kind == "file_constant":
@@ -81,12 +82,9 @@ def _static_requests(assignment: Assignment, job: Job) -> Iterator[Request]:
         elif kind == "constant" and value_length(node.desc, job.weight_sizes):
             assert isinstance(value, Tensor | Weight)
             digest = job.weights.digest(value).hex()
-            # Names are unique only within a graph, and two values cannot have one address.
-            if name == node.name and first_digests.setdefault(name, digest) != digest:
-                name = f"{name}#{digest}"
         yield Request(
             name,
-            *_var_desc(desc, desc.size),
+            *_var_desc(desc),
             kind=kind,
             memory="rdma" if is_rdma else "hbm",
             label="" if name == node.name else node.name,
@@ -99,6 +97,8 @@ def _static_requests(assignment: Assignment, job: Job) -> Iterator[Request]:
 
 def _kind(static: StaticTensor) -> Kind:
     desc = static.node.desc
+    if static.borrowed:
+        return "reference"
     if desc.traits.variable:
         return "variable"
     if desc.kind == FILE_CONSTANT:
@@ -106,14 +106,6 @@ def _kind(static: StaticTensor) -> Kind:
     return "constant" if desc.traits.constant else "placeholder"
 
 
-def _sized(desc: TensorDesc) -> VarDesc:
-    """Only the end of a road is stored, so a form on the way may do without a size."""
-    try:
-        return _var_desc(desc, tensor_size(desc))
-    except GraphError:
-        return _var_desc(desc, 0)
-
-
-def _var_desc(desc: TensorDesc, size: int) -> VarDesc:
+def _var_desc(desc: TensorDesc) -> VarDesc:
     origin = desc.origin_shape, desc.origin_dtype, desc.origin_format
-    return VarDesc(desc.dtype, desc.shape, size, desc.format, *origin)
+    return VarDesc(desc.dtype, desc.shape, desc.size, desc.format, *origin)

@@ -34,9 +34,9 @@ def condition_of(parent: Node, *, required: bool) -> Condition | None:
     if reader is None or (value := reader.operand(0)) is None:
         return None
     desc = desc_of(value)
-    if not _is_typed(desc):
+    if not is_typed(desc):
         desc = reader.desc.inputs[0].desc
-    if _is_typed(desc):
+    if is_typed(desc):
         return Condition(parent, reader.inputs[0], _conversion(desc))
     if required:
         raise GraphError(
@@ -78,7 +78,7 @@ def cast_to_int32(desc: TensorDesc) -> OpDesc:
     return _unary("Cast", desc, result, dst_type=_INT32)
 
 
-def _is_typed(desc: TensorDesc) -> bool:
+def is_typed(desc: TensorDesc) -> bool:
     return desc.shape != UNKNOWN_RANK and desc.dtype is not DType.UNDEFINED
 
 

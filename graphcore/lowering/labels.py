@@ -9,7 +9,8 @@ from graphpool.graphcore.ir.descs import OpDesc, TensorDesc
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import PARENT_INDEX
-from graphpool.graphcore.lowering.editor import Editor, ge_op
+from graphpool.graphcore.lowering.conditions import is_typed
+from graphpool.graphcore.lowering.editor import Editor, desc_of, ge_op
 from graphpool.graphcore.lowering.marks import (
     ACTIVATES,
     LABEL_COUNT,
@@ -87,7 +88,9 @@ class _Body:
 
     def select(self, labels: Sequence[int]) -> None:
         """Start with a jump to the label that the parent's input 0 picks."""
-        desc = self._parent.desc.inputs[0].desc
+        desc, index = self._parent.desc.inputs[0].desc, self._parent.operand(0)
+        if index is not None and not is_typed(desc):
+            desc = desc_of(index)
         op = ge_op("Data", [desc], [desc], **{PARENT_INDEX: 0})
         data = self._add(op, "SwitchIndexData", before=self._nodes[0])
         self._graph.inputs[data] = None

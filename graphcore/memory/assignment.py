@@ -37,6 +37,8 @@ class Broadcast(NamedTuple):
     input: int
     offset: int
     size: int
+    request: int | None
+    """If the buffer is in variable memory: the request whose address is its offset."""
 
 
 class Assignment(NamedTuple):
@@ -56,8 +58,9 @@ class _Assigner:
     def __init__(self, root: Graph, weight_sizes: Sequence[int]) -> None:
         self._root = root
         self._values = [value for node in root.all_nodes() for value in node.outputs]
-        self._statics = static_tensors(root, weight_sizes)
-        self._references = References(root, self._statics)
+        own = static_tensors(root, weight_sizes)
+        self._references = References(root, own)
+        self._statics = self._references.statics
         sizes_of = cache(partial(output_sizes, weight_sizes=weight_sizes))
         self._sizes = {
             value: size
@@ -72,7 +75,7 @@ class _Assigner:
         self._weights: dict[OutAnchor, Slot] = {}
         self._weight_size = ALIGNMENT  # As in GE's files, where a position of 0 means none.
         in_arena = {}
-        unused = {value for static in self._statics for value in static.node.outputs[1:]}
+        unused = {value for static in own for value in static.node.outputs[1:]}
         for value in self._values:
             owner = self._sharing.owners[value]
             if isinstance(owner, int):
@@ -89,19 +92,11 @@ class _Assigner:
     def finish(self) -> Assignment:
         inputs = _in_collective_order(self._schedule, self._references.broadcasts)
         buffers = {item.anchor: self._buffer_of(item) for item in inputs}
-        broadcasts = [
-            Broadcast(variable, at.node.name, at.index, self._offset(buffer), self._sizes[buffer])
-            for (variable, at), buffer in zip(inputs, buffers.values(), strict=True)
-        ]
+        broadcasts = list(map(self._broadcast, inputs, buffers.values()))
         fixed = tuple(self._fixed_slots())
         plan = MemoryPlan(
             relocations=tuple(self._write(buffers)),
             aliases=tuple(self._aliases()),
-            broadcast_buffers=tuple(
-                (record, self._requests[buffer])
-                for record, buffer in enumerate(buffers.values())
-                if buffer in self._requests
-            ),
             fixed=fixed,
             weights=tuple(self._weights.values()),
             arena_size=self._arena.size,
@@ -142,6 +137,10 @@ class _Assigner:
             )
         return buffer
 
+    def _broadcast(self, item: BroadcastInput, buffer: OutAnchor) -> Broadcast:
+        place = self._offset(buffer), self._sizes[buffer], self._requests.get(buffer)
+        return Broadcast(item.variable, item.anchor.node.name, item.anchor.index, *place)
+
     def _fixed_slots(self) -> Iterator[Slot]:
         offset = 0
         for value in fixed_outputs(self._root):
@@ -151,7 +150,8 @@ class _Assigner:
 
     def _aliases(self) -> Iterator[Alias]:
         for value, request in self._requests.items():
-            if value.node is not self._statics[request].node:
+            static = self._statics[request]
+            if static.borrowed or value.node is not static.node:
                 yield Alias(*_place(value), request)
 
     def _tensor(self, value: OutAnchor) -> ArenaTensor:

@@ -1,9 +1,10 @@
 """The size of an op's output, which for a constant may depend on more than the desc."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from graphpool.graphcore.errors import GraphError
-from graphpool.graphcore.ir.descs import OpDesc
+from graphpool.graphcore.ir.descs import OpDesc, TensorDesc
 from graphpool.graphcore.ir.tensors import Tensor, Weight
 from graphpool.graphcore.memory.sizes import constant_size, file_constant_size, tensor_size
 from graphpool.graphcore.op_facts import GE
@@ -31,6 +32,14 @@ def output_sizes(desc: OpDesc, weight_sizes: Sequence[int]) -> list[int | None]:
         except GraphError:
             sizes.append(None)
     return sizes
+
+
+def with_size(desc: TensorDesc) -> TensorDesc:
+    """For a desc that gets no block, and so may do without a size: that is then 0."""
+    try:
+        return replace(desc, size=tensor_size(desc))
+    except GraphError:
+        return replace(desc, size=0)
 
 
 def value_length(desc: OpDesc, weight_sizes: Sequence[int]) -> int | None:

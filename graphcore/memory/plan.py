@@ -54,8 +54,6 @@ class ArenaTensor(NamedTuple):
 class MemoryPlan(NamedTuple):
     relocations: tuple[Relocation, ...]
     aliases: tuple[Alias, ...]
-    broadcast_buffers: tuple[tuple[int, int], ...]
-    """(broadcast record, request), for a broadcast whose buffer is in variable memory."""
     fixed: tuple[Slot, ...]
     weights: tuple[Slot, ...]
     arena_size: int
@@ -78,20 +76,13 @@ def relocate(model: FlatModel, plan: MemoryPlan, addresses: Sequence[int], base:
     model.root.attrs |= {BASE: base}
 
 
-def plan_sections(
-    plan: MemoryPlan, addresses: Sequence[int], broadcasts: Sequence[dict[str, Any]]
-) -> dict[str, Any]:
-    """The parts of a written plan that come after `variables`."""
-    records = list(broadcasts)
-    for record, request in plan.broadcast_buffers:
-        offsets = dict.fromkeys(("input_offset", "output_offset"), addresses[request])
-        records[record] = records[record] | offsets
+def plan_sections(plan: MemoryPlan, addresses: Sequence[int]) -> dict[str, Any]:
+    """The parts of a written plan that the VarManager has no record of."""
     return {
         "aliases": [
             {"graph": graph, "node": node, "output": output, "address": addresses[request]}
             for graph, node, output, request in plan.aliases
         ],
-        "broadcasts": records,
         "fixed": [slot._asdict() for slot in plan.fixed],
         "weights": [slot._asdict() for slot in plan.weights],
         "arena": {

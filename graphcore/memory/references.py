@@ -9,6 +9,7 @@ from graphpool.graphcore.ir.descs import TensorDesc
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.memory.output_sizes import with_size
 from graphpool.graphcore.memory.static import (
     REFERENCE,
     StaticTensor,
@@ -43,7 +44,8 @@ class References:
         """In the order in which they are visited."""
         self.sources: dict[int, str] = {}
         """For a variable that is a converted copy: the manager name of the original."""
-        self._statics = statics
+        self.statics = list(statics)
+        """The model's own static tensors, and then those that it only refers to."""
         self._by_name: dict[str, Node] = {}
         for graph in root.with_subgraphs():
             for node in graph.nodes():
@@ -72,7 +74,7 @@ class References:
 
     def _place_static_tensors(self) -> None:
         current: dict[str, int] = {}
-        for index, (node, name, desc, _) in enumerate(self._statics):
+        for index, (node, name, desc, *_) in enumerate(self.statics):
             self.homes[node.outputs[0]] = index
             if self._keys.setdefault(_key(name, desc), index) == index:
                 current[name] = index
@@ -82,7 +84,7 @@ class References:
         # A copy's name, asked with its source's format and dtype, gives the source's address.
         for index, source in self.sources.items():
             if source in current:
-                key = _key(self._statics[index].name, self._statics[current[source]].desc)
+                key = _key(self.statics[index].name, self.statics[current[source]].desc)
                 self._keys.setdefault(key, current[source])
 
     def _follow_references(self, node: Node) -> None:
@@ -96,9 +98,13 @@ class References:
                 raise GraphError(f"{problem}, and no graph has a node of that name")
             if target.kind == _REF_DATA:
                 continue
-            key = _key(manager_name(target), _first_output_desc(target))
+            referent = StaticTensor(target, manager_name(target), _first_desc(target), False, True)
+            key = _key(referent.name, referent.desc)
             if key not in self._keys:
-                raise GraphError(f"{problem}, and {target} has no address in variable memory")
+                if not (target.desc.traits.static_memory or target.desc.traits.variable):
+                    raise GraphError(f"{problem}, and {target} has no address in variable memory")
+                self._keys[key] = len(self.statics)
+                self.statics.append(referent)
             self.homes[output] = self._keys[key]
 
     def _visit_consumers(self, variable: StaticTensor, index: int) -> None:
@@ -142,8 +148,8 @@ def _first_output(node: Node) -> OutAnchor:
     return node.outputs[0]
 
 
-def _first_output_desc(node: Node) -> TensorDesc:
-    return node.desc.outputs[_first_output(node).index].desc
+def _first_desc(node: Node) -> TensorDesc:
+    return with_size(node.desc.outputs[_first_output(node).index].desc)
 
 
 def _too_deep(node: Node, limit: int, what: str) -> CompileError:

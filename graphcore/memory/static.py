@@ -26,6 +26,8 @@ class StaticTensor(NamedTuple):
     desc: TensorDesc
     """With its size."""
     rdma: bool
+    borrowed: bool = False
+    """It has no block of its own: another graph of the session must have allocated its key."""
 
 
 def static_tensors(root: Graph, weight_sizes: Sequence[int]) -> list[StaticTensor]:

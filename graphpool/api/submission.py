@@ -46,6 +46,7 @@ class Submission:
         except CompileError:
             self.source.require_valid_nodes()
             raise
+
     plugins: dict[str, str] = field(default_factory=dict)
     """The versions that a worker needs for this job."""
 

@@ -1,13 +1,10 @@
 """The commands that read and free the VarManager's state."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import graphpool
 from graphpool.cli.common import (
     AGE,
     json_option,
@@ -18,9 +15,6 @@ from graphpool.cli.common import (
     warn,
 )
 
-if TYPE_CHECKING:
-    from graphpool.scheduler.variables import Session, VarManager
-
 _session_option = click.option("--session", required=True, metavar="S", help="The session's name.")
 
 
@@ -30,7 +24,7 @@ _session_option = click.option("--session", required=True, metavar="S", help="Th
 @json_option
 def vars_command(session: str, pool: str | None, as_json: bool) -> None:
     """List a session's variables and constants, with their addresses."""
-    records = _read(pool, session, lambda found: found.variable_records())
+    records = graphpool.Sessions(pool).variables(session)
     columns = ("name", "kind", "dtype", "shape", "memory", "address", "size")
     _print_records(records, columns, as_json)
 
@@ -43,13 +37,13 @@ def broadcasts_command(session: str, pool: str | None, as_json: bool) -> None:
     """List the variables that a session's graphs broadcast."""
     from graphpool.proto.variables import BroadcastRecord
 
-    records = _read(pool, session, lambda found: found.broadcast_records())
+    records = graphpool.Sessions(pool).broadcasts(session)
     _print_records(records, BroadcastRecord._fields, as_json)
 
 
 @click.group("session")
 def session_command() -> None:
-    """List sessions, and close them to free their memory."""
+    """List sessions, look into them, and close them to free their memory."""
 
 
 @session_command.command("list")
@@ -57,7 +51,7 @@ def session_command() -> None:
 @json_option
 def list_command(pool: str | None, as_json: bool) -> None:
     """List the open sessions and what each holds."""
-    sessions = _manager(pool).sessions()
+    sessions = graphpool.Sessions(pool).list()
     if as_json:
         print_json([session._asdict() for session in sessions])
         return
@@ -77,13 +71,36 @@ def list_command(pool: str | None, as_json: bool) -> None:
     print_table(("session", "space", "graphs", "blocks", "hbm", "rdma", "idle", "ttl"), rows)
 
 
+@session_command.command("history")
+@click.argument("session")
+@pool_option
+@json_option
+def history_command(session: str, pool: str | None, as_json: bool) -> None:
+    """Show which graphs allocated and converted each name in SESSION, with its trans road."""
+    records = graphpool.Sessions(pool).history(session)
+    if as_json:
+        print_json(records)
+        return
+    rows = (
+        (
+            record["name"],
+            _form(record["current"]),
+            record["allocated_by"] or "",
+            record["changed_by"] or "",
+            _road(record["trans_road"]),
+        )
+        for record in records
+    )
+    print_table(("name", "current", "allocated_by", "changed_by", "trans_road"), rows)
+
+
 @session_command.command("close")
 @click.argument("session")
 @pool_option
 @json_option
 def close_command(session: str, pool: str | None, as_json: bool) -> None:
     """Free what SESSION alone holds, and drop its records."""
-    closed = _manager(pool).close(session)
+    closed = graphpool.Sessions(pool).close(session)
     if not closed:
         warn(f"no session named {session!r} is open")
     _print_closed([session] if closed else [], as_json)
@@ -95,33 +112,10 @@ def close_command(session: str, pool: str | None, as_json: bool) -> None:
 @json_option
 def prune_command(idle: float, pool: str | None, as_json: bool) -> None:
     """Close every session that has been idle for at least AGE."""
-    closed = _manager(pool).prune(idle)
+    closed = graphpool.Sessions(pool).prune(idle)
     if not closed:
         warn(f"no session has been idle for {_age(idle)}")
     _print_closed(closed, as_json)
-
-
-def _manager(pool: str | None) -> VarManager:
-    """Its connection lasts as long as the command."""
-    keep = click.get_current_context().with_resource
-    if pool:
-        from graphpool.scheduler.pool.connection import connect
-        from graphpool.scheduler.variables.redis_store import pool_manager
-
-        return pool_manager(keep(closing(connect(pool))))
-    from graphpool.scheduler import database
-    from graphpool.scheduler.variables import SqliteStore, VarManager
-
-    return VarManager(SqliteStore(keep(closing(database.connect(database.home_folder())))))
-
-
-def _read(
-    pool: str | None, session: str, read: Callable[[Session], list[dict[str, Any]]]
-) -> list[dict[str, Any]]:
-    is_open, records = _manager(pool).query(session, lambda found: (found.is_open, read(found)))
-    if not is_open:
-        warn(f"no session named {session!r} is open: see `graphpool session list`")
-    return records
 
 
 def _print_records(records: list[dict[str, Any]], columns: tuple[str, ...], as_json: bool) -> None:
@@ -137,6 +131,15 @@ def _print_closed(names: list[str], as_json: bool) -> None:
         return
     for name in names:
         click.echo(f"closed {printable(name)}")
+
+
+def _road(steps: list[dict[str, Any]]) -> str:
+    start = [_form(step["input"]) for step in steps[:1]]
+    return " > ".join(start + [f"{step['op_type']} > {_form(step['output'])}" for step in steps])
+
+
+def _form(desc: dict[str, Any]) -> str:
+    return "{dtype}{shape} {format}".format_map(desc)
 
 
 def _age(seconds: float) -> str:

@@ -6,11 +6,19 @@ from typing import NamedTuple
 
 from graphpool.graphcore.collector import collector_paused
 from graphpool.graphcore.errors import InputError
-from graphpool.proto.variables import Grant, Memory, Opened, Request, Requests, SessionOptions
+from graphpool.proto.variables import (
+    Grant,
+    Memory,
+    Opened,
+    Request,
+    Requests,
+    SessionOptions,
+    granted_broadcasts,
+)
 from graphpool.scheduler.variables.allocate import Surroundings, allocate, grant_of
 from graphpool.scheduler.variables.ledger import Ledger
 from graphpool.scheduler.variables.private import reserve_private
-from graphpool.scheduler.variables.ranks import record_broadcasts
+from graphpool.scheduler.variables.ranks import agreed_record
 from graphpool.scheduler.variables.records import Entry, SessionHeader
 from graphpool.scheduler.variables.rows import Table
 from graphpool.scheduler.variables.session import Session
@@ -64,8 +72,11 @@ class VarManager:
             return reserve_private(options, requests)
 
         def step(ledger: Ledger, session: Session) -> Grant:
-            record_broadcasts(session, options, requests.broadcasts)
+            # Ranks that disagree may also ask for what does not fit, and this is the cause.
+            record = agreed_record(session, options, requests.broadcasts)
             grant = grant_of(session, _allocate(ledger, session, requests, options.graph))
+            broadcasts = granted_broadcasts(requests, grant)
+            session.graphs[options.graph] = record._replace(broadcasts=broadcasts)
             session.add_listing(requests, grant)
             return grant
 

@@ -32,6 +32,8 @@ def _in_a_row(ranges: Ranges, requests: Requests) -> Grant | None:
     """
     if requests.aliases or requests.sources or requests.files:
         return None
+    if any(form.kind == "reference" for form in requests.forms):
+        return None
     forms = [(desc, memory, step_of(desc.size, memory)) for desc, _, memory in requests.forms]
     bounds = extents(ranges)
     cursors = {memory: base for memory, (base, _) in bounds.items()}
@@ -43,9 +45,8 @@ def _in_a_row(ranges: Ranges, requests: Requests) -> Grant | None:
     for index, (name, form_index, key) in enumerate(columns):
         desc, memory, step = forms[form_index]
         if (first := firsts.setdefault(name, index)) != index:
-            earlier = forms[requests.form_indexes[first]][0]
-            same_key = (desc.format, desc.dtype) == (earlier.format, earlier.dtype)
-            if not same_key or desc.size > earlier.size:
+            earlier = requests.form_indexes[first], requests.digests[first]
+            if earlier != (form_index, requests.digests[index]):
                 return None
             address, memory = addresses[first], memories[first]
         elif (twin := twins.get(key)) and desc.size <= twin[1]:

@@ -8,19 +8,19 @@ from graphpool.scheduler.variables.records import GraphRecord
 from graphpool.scheduler.variables.session import Session
 
 
-def record_broadcasts(
+def agreed_record(
     session: Session, options: SessionOptions, broadcasts: tuple[BroadcastRecord, ...]
-) -> None:
+) -> GraphRecord:
     """The first compile of a graph fixes its list. Later ones may only move the buffers."""
     known = session.graphs[options.graph]
     if known is None:
-        known = GraphRecord(session.header.graphs, options.rank, broadcasts)
-        session.header = session.header._replace(graphs=known.order + 1)
+        session.header = session.header._replace(graphs=session.header.graphs + 1)
+        return GraphRecord(session.header.graphs - 1, options.rank, broadcasts)
+    if options.replace:
+        return GraphRecord(known.order, options.rank, broadcasts)
     pairs = zip_longest(map(_agreed, known.broadcasts), map(_agreed, broadcasts))
     for position, (theirs, ours) in enumerate(pairs):
-        if theirs == ours:
-            continue
-        if not options.replace:
+        if theirs != ours:
             first = "an earlier compile" if known.rank is None else f"rank {known.rank}"
             this = "this compile" if options.rank is None else f"rank {options.rank}"
             raise ReservationError(
@@ -29,9 +29,7 @@ def record_broadcasts(
                 f"has {_describe(ours)}. The collective would hang or corrupt weights: give every "
                 "rank the same graph, or pass --replace if the graph was meant to change"
             )
-        known = known._replace(rank=options.rank)
-        break
-    session.graphs[options.graph] = known._replace(broadcasts=broadcasts)
+    return known
 
 
 def _agreed(record: BroadcastRecord) -> tuple[str, str, int, int]:

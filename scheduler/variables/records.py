@@ -115,10 +115,12 @@ class Name(NamedTuple):
     changed_by: str | None = None
     road: tuple[TransStep, ...] | None = None
     alias_of: str | None = None
+    content: str = ""
+    """What its blocks hold, as `contents.py` words it. Empty until a request says."""
 
     @classmethod
     def build(cls, row: Any) -> Name:
-        current, entries, allocated_by, changed_by, road, alias_of = row
+        current, entries, allocated_by, changed_by, road, alias_of, content = row
         return cls(
             current and _desc(current),
             tuple([Entry(_desc(desc), *rest) for desc, *rest in entries]),
@@ -126,6 +128,7 @@ class Name(NamedTuple):
             changed_by,
             road and tuple([TransStep(op, _desc(source), _desc(to)) for op, source, to in road]),
             alias_of,
+            content,
         )
 
     def entry(self, desc: VarDesc) -> Entry | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphpool.graphcore.errors import ReservationError
+from graphpool.graphcore.formats.ge.tensor_fields import layout_name
 from graphpool.proto.framing import digest, pack
 from graphpool.proto.variables import (
     BroadcastRecord,
@@ -115,6 +116,23 @@ class Session:
             if known.current
         }
 
+    def history(self) -> list[dict[str, Any]]:
+        """Per name: its stored form, the graphs that allocated and changed it, its trans road."""
+        return [
+            {
+                "name": name,
+                "current": _desc_record(known.current),
+                "allocated_by": known.allocated_by,
+                "changed_by": known.changed_by,
+                "trans_road": [
+                    {"op_type": op, "input": _desc_record(source), "output": _desc_record(target)}
+                    for op, source, target in known.road or ()
+                ],
+            }
+            for name, known in self._own_names()
+            if known.current
+        ]
+
     def memory_at(self, address: int) -> Memory | None:
         """None unless a block of this session starts exactly there."""
         block = self.blocks[address]
@@ -206,3 +224,8 @@ class Session:
     def _own_names(self) -> list[tuple[str, Name]]:
         names = self.names.everything()
         return [(name, names[name]) for name in sorted(names) if names[name].alias_of is None]
+
+
+def _desc_record(desc: VarDesc) -> dict[str, Any]:
+    form = {"dtype": desc.dtype.value, "shape": list(desc.shape)}
+    return form | {"format": layout_name(desc.format), "size": desc.size}

@@ -74,7 +74,10 @@ class EdgeReader:
                 operands.append((self.value(reference) if ":" in reference else NONE, place))
         count = len(self._graph.descs[node].inputs)
         if any(value != NONE for value, _ in operands[count:]):
-            raise InputError(f"it has {len(operands)} data edges, and descs for {count} inputs")
+            raise InputError(
+                f"it has {len(operands)} data edges, and descs for {count} inputs: give it an "
+                "`input_desc` for each"
+            )
         return (operands + [(NONE, 0)] * count)[:count], controls
 
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.ge.spelling import Spelling
-from graphpool.graphcore.ir.descs import Declared, OpDesc, input_name, output_name
+from graphpool.graphcore.ir.descs import Declared, OpDesc, input_name
 
 LINK_ORDER = "_src_out_peer_index_for_ge_txt_load"
 """Parallel to `input`: each edge's position among those of its producer's anchor."""
@@ -41,14 +41,17 @@ def names_of(desc: OpDesc) -> Names:
 
 
 def meaning_of(spelling: Spelling, input_count: int, output_count: int) -> Names:
-    """A name whose index is out of range is ignored: GE's fusions leave such names behind."""
+    """A name whose index is out of range is ignored: GE's fusions leave such names behind.
+
+    An output that the file does not name has no name, as in GE.
+    """
     named_inputs = _pairs(spelling, "_input_name_idx") + _pairs(spelling, "_input_name")
     by_input = {index: name for name, index in named_inputs}
     by_output = {index: name for name, index in _pairs(spelling, "_output_name")}
     inputs = tuple(by_input.get(index, input_name(index)) for index in range(input_count))
     return Names(
         inputs,
-        tuple(by_output.get(index, output_name(index)) for index in range(output_count)),
+        tuple(by_output.get(index, "") for index in range(output_count)),
         frozenset(spelling.get("_opt_input", ())).intersection(inputs),
         _declared(spelling, "_ir_inputs", _INPUT_ARITIES),
         _declared(spelling, "_ir_outputs", _OUTPUT_ARITIES),
@@ -64,7 +67,7 @@ def our_spelling(names: Names) -> Spelling:
     }
     maps = {
         "_input_name": sorted((name, index) for index, name in enumerate(names.inputs)),
-        "_output_name": sorted((name, index) for index, name in enumerate(names.outputs)),
+        "_output_name": sorted((name, index) for index, name in enumerate(names.outputs) if name),
         "_ir_inputs": [(name, _INPUT_ARITIES.index(how)) for name, how in names.declared_inputs],
         "_ir_outputs": [(name, int(how == "dynamic")) for name, how in names.declared_outputs],
     }

@@ -66,9 +66,11 @@ def meaning_of(spelling: Spelling) -> dict[str, Any]:
         raise InputError("an `origin_shape` is not a list of integers")
     was_set = origin_shape or attribute("origin_shape_initialized", "origin_shape" in spelling)
     origin_format = _format_number(attribute("origin_format", "ND"))
+    # A desc with neither a dtype nor a layout is that of an unset input.
+    layout = spelling[".layout"] or ("RESERVED" if dtype is DType.UNDEFINED else "ND")
     return meaning | {
         "dtype": dtype,
-        "format": attribute("format_for_int", _format_number(spelling[".layout"])),
+        "format": attribute("format_for_int", _format_number(layout)),
         "origin_dtype": _ORIGIN_DTYPES.get(attribute("origin_data_type", ""), DType.UNDEFINED),
         "origin_format": attribute("origin_format_for_int", origin_format),
         "origin_shape": origin_shape if was_set else None,

@@ -73,6 +73,10 @@ class _ModelWriter:
         self._store = store
         self._values = ValueWriter(source.weights, source.withheld)
         self._name_lists = cache(_name_lists)
+        # On every op or on none, so that a file that is read and written again stays the same.
+        self._states_link_order = source.states_link_order or any(
+            graph.consumer_orders or graph.successor_orders for graph in model.graphs
+        )
 
     def write(self) -> Message:
         proto = ModelDef.FromString(self._source.header)
@@ -90,12 +94,11 @@ class _ModelWriter:
         proto.output.extend(references[value] for value in graph.outputs)
         self._values.attributes(proto.attr, graph.attrs)
         proto.MergeFromString(self._source.opaque_in_graphs.get(graph.name, b""))
-        reordered = graph.consumer_orders or graph.successor_orders
         for node, edges in enumerate(written_edges(graph, names)):
             op = proto.op.add(name=names[node], input=edges.inputs)
-            stated = self._source.states_link_order or (reordered and edges.inputs)
+            positions = edges.positions if self._states_link_order else None
             try:
-                self._op(op, graph.descs[node], edges.positions if stated else None)
+                self._op(op, graph.descs[node], positions)
             except InputError as error:
                 raise InputError(f"{graph.describe(node)}: {error}") from error
             op.id = graph.marks.get(node, NO_MARKS).id

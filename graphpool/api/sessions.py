@@ -1,0 +1,72 @@
+"""`graphpool.Sessions`: reading and freeing the VarManager's state."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, TypeAlias
+
+from graphpool.graphcore.quantities import parse_age
+from graphpool.scheduler import database
+from graphpool.scheduler.variables import Session, SqliteStore, VarManager
+from graphpool.scheduler.variables.manager import SessionSummary
+
+_Records: TypeAlias = list[dict[str, Any]]
+_Names: TypeAlias = list[str]
+
+_log = logging.getLogger(__name__)
+
+
+class Sessions:
+    """The sessions of the pool at the URL `pool`, by default `GRAPHPOOL_POOL`, or else of this
+    machine. Each call is atomic, and none counts as a use. A session that is not open is empty.
+    """
+
+    def __init__(self, pool: str | None = None) -> None:
+        self._url = pool or os.environ.get("GRAPHPOOL_POOL")
+
+    def list(self) -> list[SessionSummary]:
+        """The open sessions and what each holds, in order of name."""
+        with self._manager() as manager:
+            return manager.sessions()
+
+    def variables(self, session: str) -> _Records:
+        """The `variables` of the session's plans."""
+        return self._read(session, Session.variable_records)
+
+    def broadcasts(self, session: str) -> _Records:
+        """The `broadcasts` of the session's plans."""
+        return self._read(session, Session.broadcast_records)
+
+    def history(self, session: str) -> _Records:
+        """Per `name`: its `current` form, `allocated_by`, `changed_by` and `trans_road`."""
+        return self._read(session, Session.history)
+
+    def close(self, session: str) -> bool:
+        """Free what the session alone holds, and drop its records. False if it was not open."""
+        with self._manager() as manager:
+            return manager.close(session)
+
+    def prune(self, idle: str | float) -> _Names:
+        """Close the sessions that have been idle for this long, such as `12h`, and name them."""
+        with self._manager() as manager:
+            return manager.prune(parse_age(idle) if isinstance(idle, str) else idle)
+
+    def _read(self, session: str, read: Callable[[Session], _Records]) -> _Records:
+        with self._manager() as manager:
+            is_open, records = manager.query(session, lambda found: (found.is_open, read(found)))
+        if not is_open:
+            _log.warning("no session named %r is open: see `graphpool session list`", session)
+        return records
+
+    @contextmanager
+    def _manager(self) -> Iterator[VarManager]:
+        if not self._url:
+            with closing(database.connect(database.home_folder())) as file:
+                yield VarManager(SqliteStore(file))
+            return
+        from graphpool.scheduler.pool.connection import connect
+        from graphpool.scheduler.variables.redis_store import pool_manager
+
+        with closing(connect(self._url)) as connection:
+            yield pool_manager(connection)
