@@ -133,7 +133,7 @@ def _check_addresses(farm, jobs, endings):
     blocks, variables = set(), defaultdict(dict)
     for number, _, options in jobs:
         for record in endings[number].get("variables", ()) if "session" in options else ():
-            # The end of a constant's name stands for its content, and equal constants share a block.
+            # A constant's name ends in its content, and equal constants share a block.
             session = options["session"] if record["kind"] == "variable" else ""
             content = record["name"].rpartition("_")[2]
             blocks.add((record["address"], record["size"], session, content))
