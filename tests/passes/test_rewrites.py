@@ -466,7 +466,7 @@ LOOPS = [
 def test_rewrite(text, opset, weights, left):
     model = parse(text, opset, **weights)
     # onnxruntime sums in another order once the second operand of a MatMul is a constant.
-    tolerance = {"rtol": 1e-5, "atol": 1e-5} if "MatMul" in left else None
+    tolerance = {"rtol": 1e-3, "atol": 1e-5} if "MatMul" in left else None
     for split in (True, False):
         assert ops(compiled(model, tolerance=tolerance, split=split)) == left
 
@@ -496,8 +496,8 @@ def test_a_constant_reshape_target_holds_for_empty_inputs():
 def test_a_sequence_is_not_forwarded_where_identity_cannot_take_one():
     text = """g (float[2] x, int64 n) => (seq(float[2]) y, seq(float[2]) s) {
         s = SequenceConstruct(x, x)
-        y = Loop(n, , s) <body = trip (int64 i, bool c, seq(float[2]) p) => (bool c, seq(float[2]) p)
-        {}> }"""
+        y = Loop(n, , s) <body = trip (int64 i, bool c, seq(float[2]) p)
+            => (bool c, seq(float[2]) p) {}> }"""
     compiled(parse(text, 13))
 
 

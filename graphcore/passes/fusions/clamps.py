@@ -59,7 +59,11 @@ class Clamps(Fusion):
         if not (outer and first and inner and dtype and may_fuse(rewriter, first, node)):
             return
         low, high = outer.of(inner.low), outer.of(inner.high)
-        if node.desc.version < _BOUNDS_ARE_INPUTS:
+        if (low, high) == inner[1:]:
+            rewriter.replace(node.outputs[0], first.outputs[0])
+        elif node.type == "Relu" and (low, high) == outer[1:]:
+            rewriter.set_operand(node, 0, inner.source)  # Runtimes fuse it more often than a Clip.
+        elif node.desc.version < _BOUNDS_ARE_INPUTS:
             rewriter.rewrite(node, "Clip", inner.source, min=float(low), max=float(high))
         else:
             bounds = Tensor.of(low, dtype), Tensor.of(high, dtype)
