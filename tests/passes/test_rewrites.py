@@ -42,7 +42,7 @@ FOLD = [
         "a large shared weight is not copied",
         "(float[b,1024] x) => (float[?,?] y)",
         "h = MatMul(x, w) t = Transpose(w) y = MatMul(h, t)",
-        "MatMul Transpose MatMul",
+        "MatMul Gemm",
         w=(1024, 300),
     ),
     case(
