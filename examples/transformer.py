@@ -9,7 +9,7 @@ nothing. The weights are seeded noise, so the outputs mean nothing.
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -21,6 +21,24 @@ OPSET = 17
 HEAD_SIZE = 16
 VOCABULARY = 256
 _END = np.iinfo(np.int64).max
+
+
+class _Design(NamedTuple):
+    """What may differ from layer to layer."""
+
+    inner: int
+    gate: str = "Sigmoid"
+    epsilon: float = 1e-6
+
+
+def _designs(layers: int, hidden: int, varied: bool) -> list[_Design]:
+    if not varied:
+        return [_Design(2 * hidden)] * layers
+    random = np.random.default_rng(0)
+    widths = random.integers(hidden, 3 * hidden, layers).tolist()
+    gates = random.choice(["Sigmoid", "Tanh", "Softsign", "HardSigmoid", "Erf"], layers).tolist()
+    epsilons = [1e-6 * (1 + layer / layers) for layer in range(layers)]
+    return list(map(_Design, widths, gates, epsilons))
 
 
 class _Tracer:
@@ -74,10 +92,10 @@ class _Tracer:
         return self.op("MatMul", x, self.op("Transpose", weight, perm=[1, 0]), output=output)
 
 
-def _rms_norm(trace: _Tracer, name: str, x: str, hidden: int) -> str:
+def _rms_norm(trace: _Tracer, name: str, x: str, hidden: int, epsilon: float = 1e-6) -> str:
     x = trace.to_float(x)
     variance = trace.op("ReduceMean", trace.op("Pow", x, trace.floats(2)), axes=[-1])
-    root = trace.op("Sqrt", trace.op("Add", variance, trace.floats(1e-6)))
+    root = trace.op("Sqrt", trace.op("Add", variance, trace.floats(epsilon)))
     normal = trace.to_float(trace.op("Mul", x, trace.op("Div", trace.floats(1), root)))
     return trace.op("Mul", trace.weight(name, hidden, mean=1, spread=0.1), normal)
 
@@ -141,17 +159,20 @@ def _attention(
     return trace.linear("o_proj", joined, hidden, hidden)
 
 
-def _feed_forward(trace: _Tracer, x: str, hidden: int) -> str:
-    gate = trace.linear("gate_proj", x, hidden, 2 * hidden)
-    gate = trace.op("Mul", gate, trace.op("Sigmoid", gate))
-    inner = trace.op("Mul", gate, trace.linear("up_proj", x, hidden, 2 * hidden))
-    return trace.linear("down_proj", inner, 2 * hidden, hidden)
+def _feed_forward(trace: _Tracer, x: str, hidden: int, design: _Design) -> str:
+    gate = trace.linear("gate_proj", x, hidden, design.inner)
+    gate = trace.op("Mul", gate, trace.op(design.gate, gate))
+    inner = trace.op("Mul", gate, trace.linear("up_proj", x, hidden, design.inner))
+    return trace.linear("down_proj", inner, design.inner, hidden)
 
 
 def build(
-    layers: int = 24, hidden: int = 64, seed: int = 0, kv_cache: bool = False
+    layers: int = 24, hidden: int = 64, seed: int = 0, kv_cache: bool = False, varied: bool = False
 ) -> onnx.ModelProto:
-    """The decoder. With `kv_cache`, each layer takes and returns its keys and values."""
+    """The decoder. With `kv_cache`, each layer takes and returns its keys and values.
+
+    With `varied`, no two layers are alike, as in a searched or pruned architecture.
+    """
     if layers < 1 or hidden < 1 or hidden % HEAD_SIZE:
         raise ValueError(f"give at least one layer, and a width that is a multiple of {HEAD_SIZE}")
     trace = _Tracer(seed)
@@ -160,13 +181,13 @@ def build(
     total = trace.op("Add", past, trace.dim(x, 1))
     positions = trace.op("Range", past, total, trace.integers(1))
     tables, mask = _rotary_tables(trace, positions), _mask(trace, positions, total)
-    for layer in range(layers):
+    for layer, design in enumerate(_designs(layers, hidden, varied)):
         trace.scope = f"model.layers.{layer}"
-        normal = _rms_norm(trace, "input_layernorm", x, hidden)
+        normal = _rms_norm(trace, "input_layernorm", x, hidden, design.epsilon)
         attended = _attention(trace, normal, hidden, tables, mask, layer if kv_cache else None)
         x = trace.op("Add", x, attended)
-        normal = _rms_norm(trace, "post_attention_layernorm", x, hidden)
-        x = trace.op("Add", x, _feed_forward(trace, normal, hidden))
+        normal = _rms_norm(trace, "post_attention_layernorm", x, hidden, design.epsilon)
+        x = trace.op("Add", x, _feed_forward(trace, normal, hidden, design))
     trace.scope = "model"
     trace.linear("lm_head", _rms_norm(trace, "norm", x, hidden), hidden, VOCABULARY, "logits")
 
@@ -210,10 +231,11 @@ def feeds(
 @click.option("--hidden", default=64, help=f"The width, a multiple of {HEAD_SIZE}.")
 @click.option("--seed", default=0, help="Another seed gives the same graph with other weights.")
 @click.option("--kv-cache", is_flag=True, help="Take and return each layer's keys and values.")
-def main(path: Path, layers: int, hidden: int, seed: int, kv_cache: bool) -> None:
+@click.option("--varied", is_flag=True, help="Make no two layers alike.")
+def main(path: Path, layers: int, hidden: int, seed: int, kv_cache: bool, varied: bool) -> None:
     """Write a decoder with dynamic axes to PATH."""
     try:
-        model = build(layers, hidden, seed, kv_cache)
+        model = build(layers, hidden, seed, kv_cache, varied)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     path.parent.mkdir(parents=True, exist_ok=True)
