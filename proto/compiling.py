@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from graphpool.graphcore.formats.source import ModelFormat
 from graphpool.graphcore.memory.plan import MemoryPlan
@@ -20,12 +20,15 @@ class Options(Record):
     """A pipeline as text; None for the default one."""
     skip: tuple[str, ...] = ()
     split: bool = True
+    max_shapes: dict[str, tuple[NonNegativeInt | None, ...]] = Field(default_factory=dict)
+    """For some inputs, the largest size along some axes. Only the plan depends on it."""
 
 
 class Job(Envelope):
     """A model without its weights, and what to do with it. Equal jobs have equal results."""
 
     KIND = "job"
+    VERSION = 2
     COMPRESS = True
 
     code: str
@@ -111,13 +114,13 @@ class Compiled(Envelope):
     """A compiled model that has no addresses yet."""
 
     KIND = "compiled model"
+    VERSION = 2
     COMPRESS = True
 
     graph: bytes
     requests: bytes
     """An encoded `Requests`."""
-    memory: MemoryPlan | None = None
-    """For a format whose nodes hold offsets."""
+    memory: MemoryPlan
     units: NonNegativeInt
     distinct_units: NonNegativeInt
     passes: dict[str, PassFigures]

@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt, model_validator
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.layouts import Format
+from graphpool.graphcore.memory.plan import Demand
 from graphpool.proto.envelope import Envelope, Record
 
 Kind: TypeAlias = Literal["variable", "constant", "file_constant", "placeholder", "reference"]
@@ -135,6 +136,7 @@ class Requests(Envelope):
     """All that one compile asks for. The first four columns have one item per request."""
 
     KIND = "requests"
+    VERSION = 2
     COMPRESS = True
 
     names: tuple[str, ...] = ()
@@ -152,6 +154,8 @@ class Requests(Envelope):
     aliases: tuple[tuple[str, str], ...] = ()
     roads: tuple[tuple[str, tuple[TransStep, ...]], ...] = ()
     changed: tuple[str, ...] = ()
+    arena: Demand = Demand()
+    """It gets no address, and must fit `--limit` for anything else to get one."""
 
     @classmethod
     def of(

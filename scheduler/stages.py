@@ -12,6 +12,7 @@ from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.collector import collector_paused
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.onnx.finish import finish
+from graphpool.graphcore.formats.onnx.planning import plan_memory
 from graphpool.graphcore.ir.flat import FlatModel
 from graphpool.graphcore.ir.flatten import flatten, unflatten
 from graphpool.graphcore.ir.graph import Graph
@@ -105,14 +106,15 @@ def link(job: bytes, layout: bytes, results: Mapping[str, bytes]) -> Linked:
         root, statistics, wanted, memory = ge.link(request, model, plan, units, passes)
     else:
         root, statistics = _link_onnx(request, model, plan, compiled, passes)
-        wanted, memory = initializer_requests(root, request), None
+        wanted = initializer_requests(root, request)
+        memory = plan_memory(root, request.options.max_shapes)
 
     places = Counter(place.unit for _, place in _placements(plan))
     for unit, result in enumerate(compiled):
         for name, figures in result.passes.items():
             statistics[name].rewrites += figures.rewrites * places[unit]
             statistics[name].seconds += figures.seconds
-    requests = wanted.encode()
+    requests = wanted.model_copy(update={"arena": memory.demand}).encode()
     linked = Compiled(
         graph=encode_model(flatten(root)),
         requests=requests,

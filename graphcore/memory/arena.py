@@ -1,20 +1,23 @@
 """The arena: from the lifetimes of a model's ordinary outputs and workspaces to their offsets."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
-from graphpool.graphcore.memory.packing import Buffer, first_fit, live_peak
+from graphpool.graphcore.memory.greedy import pack_greedily
+from graphpool.graphcore.memory.packing import Buffer, extent, fullest_step
+from graphpool.graphcore.memory.plan import Demand
 from graphpool.graphcore.memory.schedule import Schedule
 
 ALIGNMENT = 512
 
+_TENSORS_NAMED = 8
+
 
 class Arena(NamedTuple):
-    size: int
-    lower_bound: int
+    demand: Demand
     offsets: dict[OutAnchor, int]
     workspaces: dict[Node, tuple[int, ...]]
 
@@ -29,6 +32,7 @@ def plan_arena(
     """`owners` has each output to place, with the first output that has the same bytes."""
     needs = _needs(schedule, owners, sizes)
     buffers: list[Buffer] = []
+    names: list[str] = []
     places: dict[OutAnchor, tuple[int, int]] = {}
     scratch: dict[Node, range] = {}
     for node in schedule.nodes:
@@ -39,21 +43,38 @@ def plan_arena(
                 size += needs[value].size
             lower = min(needs[value].lower for value in group)
             buffers.append(Buffer(lower, max(needs[value].upper for value in group), size))
+            names.append(" + ".join(f"{node.name}:{value.index}" for value in group))
         if wanted := node.desc.workspace_sizes:
             scratch[node] = range(len(buffers), len(buffers) + len(wanted))
             steps = schedule.start[node], schedule.end[node]
             buffers += [Buffer(*steps, aligned(max(size, 0))) for size in wanted]
+            names += [f"workspace {index} of {node.name}" for index in range(len(wanted))]
 
-    buffers = _covering_loops(buffers, schedule.repeated_ranges())
-    starts = first_fit(buffers)
-    ends = (start + buffer.size for start, buffer in zip(starts, buffers, strict=True))
+    buffers = covering_loops(buffers, schedule.repeated_ranges())
+    starts = pack_greedily(buffers)
     own = {value: starts[buffer] + within for value, (buffer, within) in places.items()}
     return Arena(
-        max(ends, default=0),
-        live_peak(buffers),
+        demand_of(buffers, extent(buffers, starts), schedule.nodes, lambda _: names),
         {value: own[owner] for value, owner in owners.items()},
         {node: tuple(starts[index] for index in indices) for node, indices in scratch.items()},
     )
+
+
+def demand_of(
+    buffers: Sequence[Buffer],
+    size: int,
+    nodes: Sequence[Node],
+    names_at: Callable[[int], Sequence[str]],
+) -> Demand:
+    """`nodes` has the node of each step. `names_at` says what each buffer holds at a step."""
+    step, bound = fullest_step(buffers)
+    if not bound:
+        return Demand()
+    named = zip(names_at(step), buffers, strict=True)
+    live = [(name, need) for name, (lower, upper, need) in named if lower <= step < upper and need]
+    live.sort(key=lambda item: -item[1])
+    largest = tuple(live[:_TENSORS_NAMED])
+    return Demand(size, bound, str(nodes[step]), largest, len(live) - len(largest))
 
 
 def _needs(
@@ -94,7 +115,7 @@ def _back_to_back(node: Node, outputs: list[OutAnchor]) -> list[list[OutAnchor]]
     return [[value] for value in outputs]
 
 
-def _covering_loops(buffers: list[Buffer], ranges: Sequence[tuple[int, int]]) -> list[Buffer]:
+def covering_loops(buffers: list[Buffer], ranges: Sequence[tuple[int, int]]) -> list[Buffer]:
     """What is live at one step of a loop that is closed by a back edge is live at all of them."""
     if not ranges:
         return buffers

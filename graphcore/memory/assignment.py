@@ -20,6 +20,7 @@ from graphpool.graphcore.memory.plan import (
     MemoryPlan,
     Relocation,
     Slot,
+    listing_of,
 )
 from graphpool.graphcore.memory.references import BroadcastInput, References
 from graphpool.graphcore.memory.schedule import Schedule
@@ -99,16 +100,15 @@ class _Assigner:
             aliases=tuple(self._aliases()),
             fixed=fixed,
             weights=tuple(self._weights.values()),
-            arena_size=self._arena.size,
-            lower_bound=self._arena.lower_bound,
+            demand=self._arena.demand,
             unplanned=tuple(
                 _name(value)
                 for value in self._values
                 if value not in self._offsets and value not in self._requests
             ),
-            tensors=tuple(map(self._tensor, self._arena.offsets)),
+            listing=listing_of(*zip(*map(self._tensor, self._arena.offsets), strict=True)),
         )
-        self._root.attrs |= {"memory_size": self._arena.size}
+        self._root.attrs |= {"memory_size": plan.arena_size}
         return Assignment(self._statics, self._references.sources, broadcasts, plan)
 
     def _place_weight(

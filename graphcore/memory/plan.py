@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import msgpack
+
 from graphpool.graphcore.ir.flat import FlatModel
 
 NO_OFFSET = -1
@@ -51,15 +53,50 @@ class ArenaTensor(NamedTuple):
     alias_of: str | None
 
 
+class Demand(NamedTuple):
+    """How large an arena is, and why."""
+
+    size: int = 0
+    lower_bound: int = 0
+    """The bytes that are live at the peak."""
+    peak: str = ""
+    """The node that runs then."""
+    largest: tuple[tuple[str, int], ...] = ()
+    """The name and the size of the largest tensors that are live then."""
+    others: int = 0
+    """How many more are."""
+
+
 class MemoryPlan(NamedTuple):
-    relocations: tuple[Relocation, ...]
-    aliases: tuple[Alias, ...]
-    fixed: tuple[Slot, ...]
-    weights: tuple[Slot, ...]
-    arena_size: int
-    lower_bound: int
+    demand: Demand
     unplanned: tuple[str, ...]
-    tensors: tuple[ArenaTensor, ...]
+    listing: bytes
+    """The arena's tensors, from `listing_of`. Only those who ask for the plan unpack them."""
+    relocations: tuple[Relocation, ...] = ()
+    aliases: tuple[Alias, ...] = ()
+    fixed: tuple[Slot, ...] = ()
+    weights: tuple[Slot, ...] = ()
+    max_shapes: tuple[tuple[str, tuple[int | None, ...]], ...] = ()
+    """The largest inputs that it was made for."""
+
+    @property
+    def arena_size(self) -> int:
+        return self.demand.size
+
+    @property
+    def lower_bound(self) -> int:
+        return self.demand.lower_bound
+
+    @property
+    def tensors(self) -> list[ArenaTensor]:
+        columns = msgpack.unpackb(self.listing, unicode_errors="surrogateescape")
+        return list(map(ArenaTensor._make, zip(*columns, strict=True)))
+
+
+def listing_of(*columns: Sequence[object]) -> bytes:
+    """There is a column for each field of `ArenaTensor`."""
+    packed: bytes = msgpack.packb(columns, unicode_errors="surrogateescape")
+    return packed
 
 
 def relocate(model: FlatModel, plan: MemoryPlan, addresses: Sequence[int], base: int) -> None:
@@ -88,6 +125,7 @@ def plan_sections(plan: MemoryPlan, addresses: Sequence[int]) -> dict[str, Any]:
         "arena": {
             "size": plan.arena_size,
             "lower_bound": plan.lower_bound,
+            "max_shapes": {name: list(shape) for name, shape in plan.max_shapes},
             "unplanned": list(plan.unplanned),
             "tensors": [tensor._asdict() for tensor in plan.tensors],
         },

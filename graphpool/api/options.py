@@ -33,6 +33,8 @@ class CompileOptions(TypedDict, total=False):
     """False compiles the model as one piece, for comparison."""
     dims: Mapping[str, int]
     shapes: Mapping[str, Sequence[int]]
+    max_dims: Mapping[str, int]
+    """Plan memory for sizes up to these. A key is a dim's name, or like `INPUT:AXIS`."""
     keep: str | Sequence[str]
     weights_dir: str | os.PathLike[str] | None
     verify: bool
@@ -59,7 +61,7 @@ class CompileOptions(TypedDict, total=False):
 def check_options(options: CompileOptions) -> None:
     for name in options.keys() - CompileOptions.__annotations__.keys():
         raise unknown_name("option", name, CompileOptions.__annotations__)
-    sizes = [*options.get("dims", {}).values()]
+    sizes = [*options.get("dims", {}).values(), *options.get("max_dims", {}).values()]
     sizes += [size for shape in options.get("shapes", {}).values() for size in shape]
     for size in sizes:
         if not hasattr(size, "__index__") or not 0 <= size <= _MAX_DIM:

@@ -38,8 +38,9 @@ class Result:
         self._compiled = Compiled.decode(outcome.result)
         with collector_paused():
             self._model = decode_model(self._compiled.graph)
-            if (memory := self._compiled.memory) is not None:
-                relocate(self._model, memory, outcome.grant.addresses, outcome.grant.base)
+            if self._source.format == "ge":  # Its nodes hold their offsets.
+                grant = outcome.grant
+                relocate(self._model, self._compiled.memory, grant.addresses, grant.base)
         total = perf_counter() - submission.started
         self._seconds = {"read": submission.read_seconds, **outcome.seconds, "total": total}
         self.verification: Verification | None = None
@@ -54,7 +55,7 @@ class Result:
 
     @cached_property
     def plan(self) -> dict[str, Any]:
-        """Where every variable and constant lives, as `--plan` writes it."""
+        """Where every variable, constant and activation lives, as `--plan` writes it."""
         grant = self._outcome.grant
         records = plan_records(Requests.decode(self._compiled.requests), grant)
         plan = {
@@ -67,8 +68,7 @@ class Result:
             "broadcasts": records["broadcasts"],
             "fixed": [],
         }
-        if (memory := self._compiled.memory) is not None:
-            plan |= plan_sections(memory, grant.addresses)
+        plan |= plan_sections(self._compiled.memory, grant.addresses)
         return plan
 
     @property

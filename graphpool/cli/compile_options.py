@@ -68,6 +68,14 @@ _OPTIONS = (
     click.option("--opset", type=int, metavar="N", help="Raise the ONNX opset to N first."),
     *_SIZE_OPTIONS,
     click.option(
+        "--max-dim",
+        "max_dims",
+        metavar="NAME=N",
+        multiple=True,
+        callback=_assignments(int),
+        help="Plan memory for sizes up to N; the model stays dynamic. Repeatable.",
+    ),
+    click.option(
         "--keep", metavar="NAME", multiple=True, help="A node or tensor that must survive."
     ),
     click.option(
@@ -90,7 +98,11 @@ _OPTIONS = (
     click.option("--replace", is_flag=True, help="Start the graph's broadcast records afresh."),
     click.option("--session-ttl", type=AGE, help="Close the session once it is idle this long."),
     click.option("--base", type=SIZE, metavar="N", help="The first address of a new space."),
-    click.option("--limit", type=SIZE, help="The size of a new space, such as 32GiB."),
+    click.option(
+        "--limit",
+        type=SIZE,
+        help="The size of a new space, and the most that the arena may take, such as 32GiB.",
+    ),
     click.option(
         "--priority",
         type=click.Choice(["high", "normal", "low"], case_sensitive=False),

@@ -22,7 +22,7 @@ from graphpool.scheduler.variables.ranks import agreed_record
 from graphpool.scheduler.variables.records import Entry, SessionHeader
 from graphpool.scheduler.variables.rows import Table
 from graphpool.scheduler.variables.session import Session
-from graphpool.scheduler.variables.shortage import NoRoomError
+from graphpool.scheduler.variables.shortage import NoRoomError, fitting
 from graphpool.scheduler.variables.store import Change, Result, Snapshot, Store
 from graphpool.scheduler.variables.witness import Witness
 
@@ -74,7 +74,8 @@ class VarManager:
         def step(ledger: Ledger, session: Session) -> Grant:
             # Ranks that disagree may also ask for what does not fit, and this is the cause.
             record = agreed_record(session, options, requests.broadcasts)
-            grant = grant_of(session, _allocate(ledger, session, requests, options.graph))
+            with fitting(requests.arena, options.limit):
+                grant = grant_of(session, _allocate(ledger, session, requests, options.graph))
             broadcasts = granted_broadcasts(requests, grant)
             session.graphs[options.graph] = record._replace(broadcasts=broadcasts)
             session.add_listing(requests, grant)

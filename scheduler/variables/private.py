@@ -6,12 +6,17 @@ from graphpool.scheduler.variables.allocate import Surroundings, allocate, grant
 from graphpool.scheduler.variables.records import Ranges, SessionHeader, SpaceHeader, TwinKey
 from graphpool.scheduler.variables.rows import Table
 from graphpool.scheduler.variables.session import Session
-from graphpool.scheduler.variables.shortage import NoRoomError
+from graphpool.scheduler.variables.shortage import NoRoomError, fitting
 from graphpool.scheduler.variables.space import Space, configured, extents, step_of
 
 
 def reserve_private(options: SessionOptions, requests: Requests) -> Grant:
     """What a new session in a private space would be granted."""
+    with fitting(requests.arena, options.limit):
+        return _reserve(options, requests)
+
+
+def _reserve(options: SessionOptions, requests: Requests) -> Grant:
     ranges = configured(Ranges(), options)
     if grant := _in_a_row(ranges, requests):
         return grant

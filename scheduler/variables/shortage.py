@@ -1,9 +1,11 @@
 """The message for a reservation that does not fit: the need, what is free, who has the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from heapq import nsmallest
 
 from graphpool.graphcore.errors import ReservationError
+from graphpool.graphcore.memory.plan import Demand
 from graphpool.proto.variables import Requests
 from graphpool.scheduler.variables.records import Block, SessionHeader
 from graphpool.scheduler.variables.session import Session
@@ -51,6 +53,35 @@ class NoRoomError(ReservationError):
             f"the largest tensors of {session.name!r}: {tensors}\n"
             "free memory with `graphpool session close`, or start a space with a larger --limit"
         )
+
+
+def _arena_shortage(arena: Demand, limit: int | None) -> str:
+    """Why the arena does not fit, or nothing if it does."""
+    if limit is None or arena.size <= limit:
+        return ""
+    lines = [
+        f"the arena needs {arena.size} bytes, and the limit is {limit}",
+        f"its peak is {arena.lower_bound} live bytes, at {arena.peak}:",
+        *(f"  {name!r} ({size} bytes)" for name, size in arena.largest),
+    ]
+    if arena.others:
+        rest = arena.lower_bound - sum(size for _, size in arena.largest)
+        lines.append(f"  and {arena.others} more ({rest} bytes)")
+    return "\n".join([*lines, "plan for smaller sizes, try -O2, or raise --limit"])
+
+
+@contextmanager
+def fitting(arena: Demand, limit: int | None) -> Iterator[None]:
+    """Around an allocation, which it fails if the arena is too large. One run tells of both."""
+    shortage = _arena_shortage(arena, limit)
+    try:
+        yield
+    except ReservationError as error:
+        if not shortage:
+            raise
+        raise ReservationError(f"{error}\n{shortage}") from None
+    if shortage:
+        raise ReservationError(shortage)
 
 
 def _largest(holders: list[tuple[str, int]]) -> str:

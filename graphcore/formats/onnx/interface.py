@@ -28,6 +28,7 @@ class Interface:
                 raise unknown_name("dynamic dim", name, filter(None, named))
         self._sizes = dict(dims)
         self._shapes = shapes
+        self._inputs = inputs
         self._symbols: dict[str, int] = {}
         declared = {value.name: value.type for value in inputs}
         for name, shape in shapes.items():
@@ -38,6 +39,16 @@ class Interface:
     @property
     def fixes_sizes(self) -> bool:
         return bool(self._sizes or self._shapes)
+
+    def dim_names(self) -> dict[str, list[str | int]]:
+        """Each tensor input's dims as declared: a size, a name, or "" for one that has neither."""
+        return {
+            value.name: [
+                dim.dim_value if _is_static(dim) else str(dim.dim_param)
+                for dim in value.type.tensor_type.shape.dim
+            ]
+            for value in self._inputs
+        }
 
     def fixed(self, value: pb.ValueInfoProto) -> pb.ValueInfoProto:
         """A copy of a declaration, with each dim that the user fixed by name filled in."""

@@ -1,0 +1,61 @@
+"""From `--max-dim`, which names dims, to the largest shape of each input, which the job carries."""
+
+from collections.abc import Mapping
+from operator import index
+
+from graphpool.graphcore.errors import InputError, unknown_name
+from graphpool.graphcore.formats.source import Source
+from graphpool.graphcore.ir.standard import FACT
+
+
+def max_shapes(source: Source, max_dims: Mapping[str, int]) -> dict[str, tuple[int | None, ...]]:
+    """A key of `max_dims` is a dim's name, or `INPUT:AXIS`, which also reaches one without."""
+    declared = _declared_dims(source)
+    axes: dict[str, list[tuple[str, int]]] = {}
+    for name, dims in declared.items():
+        for axis, dim in enumerate(dims):
+            if isinstance(dim, str):
+                axes.setdefault(dim or f"{name}:{axis}", []).append((name, axis))
+    shown = list(axes)
+    for places in list(axes.values()):
+        for name, axis in places:
+            axes.setdefault(f"{name}:{axis}", [(name, axis)])
+
+    root = source.model.root
+    first_values = root.first_values()
+    facts = {root.value_names[first_values[n]]: root.descs[n].attrs.get(FACT) for n in root.inputs}
+    limits: dict[object, int] = {}
+    for key, size in max_dims.items():
+        if key not in axes:
+            raise unknown_name("dynamic dim", key, shown)
+        for name, axis in axes[key]:
+            dim = facts[name].shape[axis] if facts.get(name) else None
+            if isinstance(dim, int) and dim > size:
+                raise InputError(
+                    f"--max-dim {key}={size} is below {dim}, which that dim is fixed to"
+                )
+            # Dims that must be equal share a symbol, and so a limit.
+            same = (name, axis) if dim is None or isinstance(dim, int) else dim
+            if limits.setdefault(same, index(size)) != size:
+                raise InputError(f"--max-dim gives the dim {key!r} both {limits[same]} and {size}")
+    shapes = {
+        name: tuple(
+            None if isinstance(dim, int) else limits.get(dim or (name, axis))
+            for axis, dim in enumerate(fact.shape or ())
+        )
+        for name, fact in facts.items()
+        if fact is not None
+    }
+    return {name: shape for name, shape in shapes.items() if set(shape) - {None}}
+
+
+def _declared_dims(source: Source) -> dict[str, list[str | int]]:
+    if source.format == "ge":
+        raise InputError(
+            "--max-dim does not apply to a GE graph, where every tensor states its own shape: "
+            "export or build the graph with the largest shapes"
+        )
+    from graphpool.graphcore.formats.onnx import OnnxSource
+
+    assert isinstance(source, OnnxSource)
+    return source.interface.dim_names()
