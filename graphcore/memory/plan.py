@@ -115,6 +115,7 @@ def relocate(model: FlatModel, plan: MemoryPlan, addresses: Sequence[int], base:
 
 def plan_sections(plan: MemoryPlan, addresses: Sequence[int]) -> dict[str, Any]:
     """The parts of a written plan that the VarManager has no record of."""
+    max_shapes = {name: list(shape) for name, shape in plan.max_shapes}
     return {
         "aliases": [
             {"graph": graph, "node": node, "output": output, "address": addresses[request]}
@@ -125,7 +126,7 @@ def plan_sections(plan: MemoryPlan, addresses: Sequence[int]) -> dict[str, Any]:
         "arena": {
             "size": plan.arena_size,
             "lower_bound": plan.lower_bound,
-            "max_shapes": {name: list(shape) for name, shape in plan.max_shapes},
+            **({"max_shapes": max_shapes} if max_shapes else {}),
             "unplanned": list(plan.unplanned),
             "tensors": [tensor._asdict() for tensor in plan.tensors],
         },
