@@ -152,7 +152,7 @@ def test_f10_an_old_spelling_is_kept_until_it_no_longer_fits(files):
     source = files.read(text)
     root = unflatten(source.model)
     (node,) = root
-    assert (node.desc.inputs[0].name, node.desc.outputs[0].name) == ("x", "__output0")
+    assert (node.desc.inputs[0].name, node.desc.outputs[0].name) == ("x", "")
     assert files.survives(text)
     node.grow_inputs(2)
     (node,) = unflatten(read_source(files.write(source, root=root)).model)

@@ -61,10 +61,9 @@ def test_vars_and_broadcasts_print_the_plans_records(manager):
     assert table("broadcasts --session s") == [["w", "bc", "0", "0", "64", "0", "64"]]
 
 
-def test_an_unknown_session_is_empty_with_a_warning(manager):
-    result = run("vars --session typo --json")
-    assert json.loads(result.stdout) == []
-    assert "no session named 'typo'" in result.stderr
+def test_an_unknown_session_is_empty_with_a_warning(manager, caplog):
+    assert printed("vars --session typo") == []
+    assert "no session named 'typo'" in caplog.text
 
 
 def test_sessions_are_listed_closed_and_pruned(manager):

@@ -37,6 +37,7 @@ class ModelSession:
     donor: object = None
     entries: dict = field(default_factory=dict)
     current: dict = field(default_factory=dict)
+    contents: dict = field(default_factory=dict)
     held: set = field(default_factory=set)
 
 
@@ -55,6 +56,9 @@ class Model:
         return tuple(self.one(self.sessions[name], request) for request in requests)
 
     def one(self, session, request):
+        content = {"variable": "variable", "constant": request.digest}.get(request.kind)
+        if content and session.contents.setdefault(request.name, content) != content:
+            request = request._replace(name=f"{request.name}#{content}")
         key = request.name, request.dtype
         if key not in session.entries:
             address = self.place(session, request)
@@ -113,13 +117,14 @@ class Model:
 def random_requests(chance):
     def one():
         number = chance.randrange(10)
+        kind = chance.choice(["variable"] * 3 + ["constant"] * 2 + ["placeholder"])
         return variable(
             f"v{number}",
             chance.choice([40, 200, 700]) if chance.random() < 0.15 else 20 + 100 * (number % 4),
             dtype=chance.choice(["float32"] * 4 + ["int32", "float16"]),
-            kind=chance.choice(["variable"] * 3 + ["constant"] * 2 + ["placeholder"]),
+            kind=kind,
             memory=chance.choice(["hbm"] * 5 + ["rdma"]),
-            digest=chance.choice("xy"),
+            digest=chance.choice("xy") if kind == "constant" else "",
         )
 
     return [one() for _ in range(chance.randrange(6))]

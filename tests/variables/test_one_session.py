@@ -126,7 +126,7 @@ def test_v8_a_new_key_that_fits_takes_the_current_entrys_memory(manager):
 
 
 def test_v8_a_name_with_a_current_desc_has_no_twin(manager):
-    small, large = constant("c", "x", 4), constant("c", "y", 512, dtype="int32")
+    small, large = constant("c", "", 4), constant("c", "y", 512, dtype="int32")
     assert reserve(manager, constant("first", "y", 512), small, large) == [0, 3584, 5120]
 
 
@@ -331,7 +331,7 @@ def test_v9_a_shrink_by_assign_counts_too(manager):
 
 def test_v11_a_name_with_a_current_desc_has_no_file_twin(manager):
     first = variable("a", 512, kind="file_constant", location="w.bin")
-    small = variable("b", dtype="int32")
+    small = variable("b", dtype="int32", kind="file_constant")
     assert reserve(manager, first, small, first._replace(name="b")) == [0, 3584, 5120]
 
 

@@ -264,8 +264,8 @@ def test_a_repeat_writes_only_the_time_of_last_use(store):
     requests = Requests.of([W, C], FIRST, aliases=[("x", "w")], roads=[("w", [])], changed=["w"])
     first = manager.reserve(at(space="d", rank=0, ttl=99), requests)
     watched.reset()
-    for replace in (False, True):
-        options = at(space="d", rank=1, ttl=99, replace=replace)
+    for rank, replace in ((1, False), (0, True)):
+        options = at(space="d", rank=rank, ttl=99, replace=replace)
         assert manager.reserve(options, requests, opened=manager.open(options)) == first
     assert watched.written == []
 
