@@ -57,6 +57,8 @@ class Activations:
         self._uppers: list[int] = []
         self._bytes: list[int] = []
         self._repeated = schedule.repeated_ranges()
+        steps = enumerate(node.desc.traits for node in schedule.nodes)
+        self._first_op = next((step for step, op in steps if not (op.data or op.static_memory)), 0)
         self._outermost: dict[OutAnchor, OutAnchor] = {}
         self._held_until: dict[OutAnchor, int] = {}
         self._results = self._find_results()
@@ -134,15 +136,20 @@ class Activations:
                 continue
             lower = start[node]
             if traits.data:
-                # The caller writes every input before the first step. A loop's state is written
-                # between trips, when the results of the last one are still needed.
-                parent = node.graph.parent_node
-                lower, upper = (0, upper) if parent is None else (start[parent], end[parent])
+                lower, upper = self._input_lifetime(node, upper)
             self.buffer_of[value] = len(self.owners)
             self.owners.append(value)
             lowers.append(lower)
             uppers.append(upper)
             sizes.append(size)
+
+    def _input_lifetime(self, data: Node, last_read: int) -> tuple[int, int]:
+        """The caller writes every input of the model before the first op, read or not. A loop's
+        state is written between trips, while the results of the last one are still needed."""
+        parent = data.graph.parent_node
+        if parent is None:
+            return 0, max(last_read, self._first_op + 1)
+        return self.schedule.start[parent], self.schedule.end[parent]
 
     def _viewed(self, value: OutAnchor) -> OutAnchor | None:
         node = value.node
