@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: help demo test test-slow soak bench-pool fuzz lint bench lock
+.PHONY: help demo test test-slow soak bench-pool bench-reservation fuzz lint bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -39,6 +39,9 @@ bench: $(VENV)/bench.installed ## Time graphpool beside other optimisers; ARGS=-
 
 bench-pool: $(VENV)/dev.installed ## Measure how a pool scales, and what it costs Redis
 	@$(BIN)/python -m benchmarks.pool
+
+bench-reservation: $(VENV)/dev.installed ## Time the VarManager beside plain writes to Redis
+	@$(BIN)/python -m benchmarks.reservation
 
 # All three sets go into one environment, so they are cut from one resolution. It starts from the
 # present pins, which therefore move only when they have to.

@@ -51,6 +51,8 @@ class OpTraits:
     back_edge: bool = False
     forwards: bool = False
     """An output may be the very buffer of an input, though nothing may count on that."""
+    reference: bool = False
+    """Given a variable at input 0, output 0 is that variable and not a copy."""
     dataflow: str = ""
     """One of `switch`, `merge`, `enter`, `exit`, `next` and `loop_cond`, for control flow that is
     made of edges and has no subgraphs."""
@@ -124,6 +126,7 @@ declare(GE, "Merge RefMerge", dataflow="merge", forwards=True)
 declare(GE, "Enter RefEnter", dataflow="enter", forwards=True)
 declare(GE, "Exit RefExit", dataflow="exit", forwards=True)
 declare(GE, "NextIteration RefNextIteration", dataflow="next", forwards=True)
+declare(GE, "RefEnter RefExit RefIdentity", reference=True, forwards=True)
 declare(GE, "LoopCond", dataflow="loop_cond", forwards=True)
 declare(
     GE,

@@ -51,6 +51,7 @@ class References:
             for node in graph.nodes():
                 self._by_name.setdefault(node.name, node)
         self._keys: dict[_Key, int] = {}
+        self._own = {static.node: index for index, static in enumerate(statics)}
 
         self._place_static_tensors()
         for node in root.all_nodes():
@@ -60,17 +61,20 @@ class References:
                 self._visit_consumers(static, index)
 
     def place_assigns(self, consumers: Iterable[InAnchor], home: Home) -> None:
-        """Put at `home` each assign that writes to one of `consumers`, and those chained to it."""
+        """Put at `home` each assign that writes to one of `consumers`, and those chained to it.
+
+        Ops that only pass a reference on are there too, and do not count towards the limit.
+        """
         pending = [(consumer, 1) for consumer in consumers]
         for consumer, depth in pending:
-            node = consumer.node
-            if consumer.index or not node.desc.traits.assign:
+            node, traits = consumer.node, consumer.node.desc.traits
+            if consumer.index or not (traits.assign or traits.reference):
                 continue
-            if depth > MAX_ASSIGNS:
+            if traits.assign and depth > MAX_ASSIGNS:
                 raise _too_deep(node, MAX_ASSIGNS, "assigns")
             output = _first_output(node)
             self.homes[output] = home
-            pending += [(following, depth + 1) for following in output.peers]
+            pending += [(following, depth + traits.assign) for following in output.peers]
 
     def _place_static_tensors(self) -> None:
         current: dict[str, int] = {}
@@ -105,7 +109,8 @@ class References:
                     raise GraphError(f"{problem}, and {target} has no address in variable memory")
                 self._keys[key] = len(self.statics)
                 self.statics.append(referent)
-            self.homes[output] = self._keys[key]
+            # A constant of another graph may have the target's key and other contents.
+            self.homes[output] = self._own.get(target, self._keys[key])
 
     def _visit_consumers(self, variable: StaticTensor, index: int) -> None:
         self.homes[variable.node.outputs[0]] = index

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, TypeAlias
 
+from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.quantities import parse_age
 from graphpool.scheduler import database
 from graphpool.scheduler.variables import Session, SqliteStore, VarManager
@@ -49,8 +50,11 @@ class Sessions:
 
     def prune(self, idle: str | float) -> _Names:
         """Close the sessions that have been idle for this long, such as `12h`, and name them."""
+        seconds = parse_age(idle) if isinstance(idle, str) else idle
+        if not seconds >= 0:
+            raise InputError(f"a session cannot have been idle for {idle!r} seconds")
         with self._manager() as manager:
-            return manager.prune(parse_age(idle) if isinstance(idle, str) else idle)
+            return manager.prune(seconds)
 
     def _read(self, session: str, read: Callable[[Session], _Records]) -> _Records:
         with self._manager() as manager:

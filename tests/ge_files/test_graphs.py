@@ -206,3 +206,18 @@ def test_f23_model_attributes_stay_and_three_follow_the_root_graph(files):
     assert [(entry.key, entry.value.i) for entry in source.to_proto(source.model).attr] == [
         *(("label_num", 3), ("memory_size", 4), ("stream_num", 2), ("task_gen_variable_addr", 5))
     ]
+
+
+def test_f7_a_file_that_needs_positions_is_the_same_when_written_again(files):
+    source = files.read(graph(op("a", "Data"), *(op(name, inputs=["a:0"]) for name in "bc")))
+    root = unflatten(source.model)
+    a, b, _ = root
+    b.inputs[0].set_peer(a.outputs[0])
+    first = files.write(source, root=root)
+    assert files.write(read_source(first), "again.air").read_bytes() == first.read_bytes()
+
+
+@pytest.mark.parametrize("value", ['s: "text"', "i: 1", "list { val_type: VT_LIST_TENSOR }"])
+def test_a_constant_whose_value_is_no_tensor_is_refused(files, value):
+    with pytest.raises(InputError, match=r"node 'c' .*: its `value` is not a tensor"):
+        files.read(graph(op("c", "Const", rest=attr("value", value))))

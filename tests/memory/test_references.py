@@ -1,15 +1,19 @@
 """The outputs that live at a variable's address, and the records of broadcasts."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
-from graphpool.graphcore.errors import CompileError, GraphError
+from graphpool import ge
+from graphpool.graphcore.errors import CompileError, GraphError, ReservationError
 from graphpool.graphcore.ir.descs import UNSET_TENSOR
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.equality import strictly_equal
 from graphpool.graphcore.ir.flatten import flatten, unflatten
 from graphpool.graphcore.memory.assignment import assign_memory
+from graphpool.scheduler.variables import Session
+from tests.memory.audit import audit
 from tests.memory.graphs import BASE, HALF, VECTOR, Compilation, Sketch, referring_to
 
 
@@ -75,6 +79,58 @@ def test_a10_the_key_has_the_targets_desc_and_not_the_outputs(main):
     main.op("Apply", "apply", desc=referring_to("w", HALF))
     compiled = Compilation(main.graph)
     assert (compiled.addresses, compiled.aliases) == ([("w", 0), ("w", 2560)], {"apply": 2560})
+
+
+def test_a10_the_referent_may_have_been_allocated_by_another_graph(main, manager):
+    main.op("Apply", "apply", main.variable("w", ref_var_src_var_name=""), desc=referring_to("w"))
+    with pytest.raises(ReservationError, match="refers to 'w', which neither this graph nor"):
+        Compilation(main.graph, manager, session="s")
+    init = Sketch("init")
+    init.variable("pad")
+    init.variable("w")
+    Compilation(init.graph, manager, session="s")
+    compiled = Compilation(main.graph, manager, session="s")
+    assert (compiled.addresses, compiled.aliases) == ([], {"apply": 3584})
+    assert compiled.offset("apply") == BASE + 3584
+
+
+def test_a10_a_constant_with_the_referents_name_is_not_written_to(main):
+    body = Sketch("body")
+    body.constant("w", [1.0] * 512, DType.FLOAT32)
+    main.parent("PartitionedCall", "call", [], [body.finish()], [])
+    main.op("Apply", "apply", main.variable("w"), desc=referring_to("w"))
+    compiled = Compilation(main.graph)
+    assert (compiled.addresses, compiled.aliases) == ([("w", 0), ("w", 3584)], {"apply": 3584})
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_a13_a_loop_of_edges_assigns_to_the_variable_that_entered_by_reference(level):
+    enter = partial(ge.Enter, frame_name="loop", is_constant=True)
+    w = ge.Variable(name="w", desc=ge.tensor([], "int32"))
+    inside = ge.RefEnter(w, frame_name="loop", is_constant=True, name="inside")
+    step = ge.Merge([enter(0, is_constant=False), None])
+    switch = ge.Switch(step.output(0), ge.LoopCond(ge.Less(step.output(0), enter(3))))
+    update = ge.AssignAdd(inside, switch.output(1), name="update")
+    step.set_input(1, ge.NextIteration(ge.Add(switch.output(1), enter(1), after=[update])))
+    compiled = Compilation(ge.build("main", ge.Exit(switch.output(0))), opt_level=level)
+    assert compiled.aliases == {"inside": 0, "update": 0}
+    audit(compiled.root, compiled.plan)
+
+
+def test_a15_passing_a_reference_on_does_not_count_as_an_assign(main):
+    x = main.data("x")
+    chain = main.chain("Assign", "before", main.op("RefIdentity", "a", main.variable("w")), 8, x)
+    main.op(
+        "RefIdentity", "c", main.chain("Assign", "after", main.op("RefIdentity", "b", chain), 8, x)
+    )
+    assert list(Compilation(main.graph).aliases.values()) == [0] * 19
+
+
+def test_a12_the_session_has_the_address_of_a_buffer_in_variable_memory(main, manager):
+    main.node("HcomBroadcast", "bc", main.variable("w"), outputs=[referring_to("w")])
+    plan = Compilation(main.graph, manager, session="s").plan
+    assert manager.query("s", Session.broadcast_records) == plan["broadcasts"]
+    assert plan["broadcasts"][0]["input_offset"] == plan["broadcasts"][0]["output_offset"] == BASE
 
 
 def test_a11_a_variable_gets_its_own_address_back_and_other_consumers_are_left_alone(main):

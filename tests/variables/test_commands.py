@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import graphpool
 from graphpool.cli import main
-from graphpool.proto.variables import Requests, plan_records
+from graphpool.proto.variables import Requests, TransStep, plan_records
 from graphpool.scheduler import database
 from graphpool.scheduler.pool.connection import connect
 from graphpool.scheduler.variables import SqliteStore, VarManager
@@ -76,6 +77,41 @@ def test_sessions_are_listed_closed_and_pruned(manager):
     assert [session["name"] for session in printed("session list")] == ["b", "c"]
     assert printed("session prune --idle 0s") == ["b", "c"]
     assert printed("session list") == []
+
+
+def test_v14_v15_v16_history_shows_the_graphs_and_the_road(manager):
+    full, half = variable("w", 512), variable("w", 512, dtype="float16")
+    reserve(manager, full, variable("b"), graph="init")
+    roads = [("w", [TransStep("Cast", full.desc, half.desc)])]
+    manager.reserve(at(graph="serve"), Requests.of([half], roads=roads, changed=["w"]))
+    before = {"dtype": "float32", "shape": [512], "format": "ND", "size": 2080}
+    after = before | {"dtype": "float16", "size": 1056}
+    b, w = printed("session history s")
+    assert (b["allocated_by"], b["changed_by"], b["trans_road"]) == ("init", None, [])
+    assert w == {
+        "name": "w",
+        "current": after,
+        "allocated_by": "init",
+        "changed_by": "serve",
+        "trans_road": [{"op_type": "Cast", "input": before, "output": after}],
+    }
+    assert " ".join(table("session history s")[1]) == (
+        "w float16[512] ND init serve float32[512] ND > Cast > float16[512] ND"
+    )
+
+
+def test_python_has_what_the_commands_have(manager):
+    plan = plan_records(REQUESTS, manager.reserve(at(), REQUESTS))
+    reserve(manager, variable("w"), session="t")
+    sessions = graphpool.Sessions()
+    assert sessions.variables("s") == plan["variables"]
+    assert sessions.broadcasts("s") == plan["broadcasts"]
+    assert [summary.name for summary in sessions.list()] == ["s", "t"]
+    assert (sessions.close("s"), sessions.close("s"), sessions.history("s")) == (True, False, [])
+    for age in ("soon", -1, float("nan")):
+        with pytest.raises(graphpool.InputError):
+            sessions.prune(age)
+    assert (sessions.prune("1h"), sessions.prune(3600), sessions.prune(0)) == ([], [], ["t"])
 
 
 def test_embedded_use_never_imports_redis():

@@ -6,6 +6,7 @@ from graphpool.graphcore.errors import InputError, ReservationError
 from graphpool.graphcore.ir.layouts import Format
 from graphpool.proto.variables import Requests, TransStep, plan_records
 from graphpool.scheduler.variables import Session, reserve_private
+from graphpool.scheduler.variables.records import Name
 from tests.variables.helpers import (
     BASE,
     RDMA_BASE,
@@ -128,6 +129,19 @@ def test_v8_a_new_key_that_fits_takes_the_current_entrys_memory(manager):
 def test_v8_a_name_with_a_current_desc_has_no_twin(manager):
     small, large = constant("c", "", 4), constant("c", "y", 512, dtype="int32")
     assert reserve(manager, constant("first", "y", 512), small, large) == [0, 3584, 5120]
+
+
+def test_q5_one_name_with_other_contents_gets_a_block_of_its_own(manager):
+    first, other, weights = constant("c", "x", 4), constant("c", "y", 4), variable("c", 4)
+    for _ in range(2):
+        assert [reserve(manager, each) for each in (first, other, weights)] == [[0], [1536], [3072]]
+    assert [record["name"] for record in ask(manager, Session.variable_records)] == ["c"] * 3
+    by_name_alone = constant("c", "", 4), constant("c", "z", 4, label="copy")
+    assert reserve(manager, *by_name_alone, constant("twin", "y", 4)) == [0, 0, 1536]
+
+
+def test_a_name_that_version_1_stored_has_no_contents_yet():
+    assert Name.build((None, (), "init", None, None, None)) == Name(allocated_by="init")
 
 
 def test_v8_assign_makes_a_desc_current_though_its_key_exists(manager):

@@ -21,6 +21,8 @@ from graphpool.graphcore.ir.attrs import Attrs
 from graphpool.graphcore.ir.descs import OpDesc, Port
 from graphpool.graphcore.ir.flat import NONE, FlatGraph, FlatModel, Marks
 from graphpool.graphcore.ir.node import describe_node
+from graphpool.graphcore.ir.standard import constant_in
+from graphpool.graphcore.ir.tensors import Tensor, Weight
 from graphpool.graphcore.ir.verify import verify_model
 
 _NOT_ATTRIBUTES = port_names.CARRIERS | {LINK_ORDER}
@@ -119,7 +121,7 @@ class _ModelReader:
             self._load_value(op, attrs, graph)
         names, note = self._names(name_lists, len(op.input_desc), len(op.output_desc))
         lists: dict[str, Any] = {ours: tuple(getattr(op, key)) for key, ours in LIST_FIELDS.items()}
-        return OpDesc(
+        desc = OpDesc(
             op.type,
             attrs=Attrs(attrs),
             inputs=self._ports(names.inputs, op.input_desc, names.optional),
@@ -132,6 +134,9 @@ class _ModelReader:
             extra=note | extra if extra else note,
             **lists,
         )
+        if not isinstance(constant_in(desc), Tensor | Weight | None):
+            raise InputError("its `value` is not a tensor")
+        return desc
 
     def _names(self, lists: dict[str, Message], *counts: int) -> tuple[port_names.Names, Attrs]:
         """The names, and the note on their spelling. Most ops repeat another's."""

@@ -127,6 +127,8 @@ def _reusable(output: OutAnchor) -> Iterator[tuple[OutAnchor | None, Reuse]]:
                 yield operand, Reuse.IN_PLACE
     if not index and (traits.view or (traits.forwards and traits.pure)):
         yield node.operand(0), Reuse.VIEW
+    if not index and traits.reference:
+        yield node.operand(0), Reuse.PASSED
     if not index and traits.assign:
         yield node.operand(0), Reuse.DECLARED
     if desc.extra.get("reuse_input"):
