@@ -8,6 +8,7 @@ from graphpool.graphcore.formats.source import ModelFormat
 from graphpool.graphcore.memory.plan import MemoryPlan
 from graphpool.graphcore.weight_facts import Range, WeightFacts
 from graphpool.proto.envelope import Envelope, Record
+from graphpool.proto.units import UnitMap, UnitSummary
 
 Numbers: TypeAlias = tuple[NonNegativeInt, ...]
 
@@ -85,6 +86,8 @@ class UnitResult(Envelope):
     fallback: bytes | None = None
     """If `graph` has guards: the graph to use wherever the weights do not meet them."""
     failure: PassFailure | None = None
+    summary: UnitSummary | None = None
+    """None only for a failure."""
 
 
 class Placement(Record):
@@ -123,4 +126,5 @@ class Compiled(Envelope):
     memory: MemoryPlan
     units: NonNegativeInt
     distinct_units: NonNegativeInt
+    unit_map: UnitMap
     passes: dict[str, PassFigures]

@@ -1,7 +1,6 @@
 """The embedded home: the same stages as on a pool, on this machine, with state in SQLite."""
 
 import logging
-import os
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,9 +10,11 @@ from graphpool.graphcore.errors import PoolError
 from graphpool.proto.compiling import Compiled, UnitResult
 from graphpool.proto.framing import content_key
 from graphpool.proto.variables import Requests
-from graphpool.scheduler.database import StateError, connect, home_folder
-from graphpool.scheduler.home import OnProgress, Outcome, Progress, Ticket
+from graphpool.scheduler.database import Database, StateError, connect, home_folder
+from graphpool.scheduler.history import History
+from graphpool.scheduler.home import OnProgress, Outcome, Progress, TaskRun, Ticket, this_process
 from graphpool.scheduler.local_cache import LocalCache
+from graphpool.scheduler.local_history import file_units
 from graphpool.scheduler.variables import SqliteStore, VarManager, reserve_private
 
 _log = logging.getLogger("graphpool")
@@ -35,13 +36,15 @@ class _Run:
         self._on_progress = on_progress
         self._started = time.monotonic()
         self._seconds: dict[str, float] = {}
-        self._processes: set[int] = set()
+        self._tasks: list[TaskRun] = []
+        self._history: History = {}
         self._compiled = 0
+        self._database: Database | None = None
         self._cache: LocalCache | None = None
         self._manager: VarManager | None = None
         with self._carrying_on_without_the_cache():
             database = resources.enter_context(closing(connect(home_folder())))
-            self._cache = LocalCache(database)
+            self._database, self._cache = database, LocalCache(database)
             if ticket.session.session is not None:
                 self._manager = VarManager(SqliteStore(database))
 
@@ -59,40 +62,56 @@ class _Run:
                 grant = reserve_private(options, requests)
             else:
                 grant = manager.reserve(options, requests, opened=opened)
-        workers = tuple(f"{os.uname().nodename}:{pid}" for pid in sorted(self._processes))
-        job_id = secrets.token_hex(8)
-        return Outcome(job_id, result, grant, self._compiled, workers, seconds=self._seconds)
+        return Outcome(
+            job=secrets.token_hex(8),
+            result=result,
+            grant=grant,
+            compiled=self._compiled,
+            workers=tuple(sorted({task.worker for task in self._tasks if task.kind != "reserve"})),
+            seconds=self._seconds,
+            tasks=tuple(self._tasks),
+            history=self._history if self._ticket.use_cache else None,
+        )
 
     def _compile(self, job: bytes) -> bytes:
         # A job that is in the cache needs no pass code.
         from graphpool.scheduler import stages
         from graphpool.scheduler.local_workers import compile_units
 
-        self._processes.add(os.getpid())
         with self._stage(Progress("prepare")):
             layout, units = stages.prepare(job)
         results = self._cached(units)
         missing = {key: unit for key, unit in units.items() if key not in results}
         with self._stage(Progress("compile", len(results), len(units))):
             try:
-                for key, result, process in compile_units(missing, self._workers):
+                for key, result, task in compile_units(missing, self._workers):
                     results[key] = result
-                    self._processes.add(process)
+                    self._tasks.append(task)
                     self._report(Progress("compile", len(results), len(units)))
             finally:  # What is done stays done, even if the run is interrupted.
-                done = {key: results[key] for key in missing if key in results}
-                # A plug-in may fail for a reason that no key covers, such as a missing file.
-                self._store({k: v for k, v in done.items() if not UnitResult.decode(v).failure})
+                self._keep({key: results[key] for key in missing if key in results})
         self._compiled = len(missing)
         with self._stage(Progress("link", len(units), len(units))):
             return stages.link(job, layout, results).result
 
+    def _keep(self, results: Mapping[str, bytes]) -> None:
+        # A failure has no summary and is not kept: a plug-in may fail for a reason that no key
+        # covers, such as a missing file.
+        summaries = {key: UnitResult.decode(result).summary for key, result in results.items()}
+        fingerprints = {key: item.fingerprint for key, item in summaries.items() if item}
+        self._store({key: results[key] for key in fingerprints})
+        with self._carrying_on_without_the_cache():
+            if self._database is not None and self._cache is not None and fingerprints:
+                self._history = file_units(self._database, fingerprints.values())
+
     @contextmanager
     def _stage(self, progress: Progress) -> Iterator[None]:
         self._report(progress)
-        started = time.perf_counter()
+        began, started = time.time(), time.perf_counter()
         yield
-        self._seconds[progress.stage] = time.perf_counter() - started
+        seconds = self._seconds[progress.stage] = time.perf_counter() - started
+        if progress.stage in ("prepare", "link", "reserve"):
+            self._tasks.append(TaskRun(progress.stage, this_process(), began, began + seconds))
 
     def _report(self, progress: Progress) -> None:
         timeout = self._ticket.timeout

@@ -1,12 +1,15 @@
 """What a submitter hands to a home, embedded or pool, and what it gets back."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from graphpool.proto.variables import Grant, SessionOptions
+from graphpool.scheduler.history import History
 
 Priority: TypeAlias = Literal["high", "normal", "low"]
+TaskKind: TypeAlias = Literal["prepare", "unit", "link", "reserve"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,23 @@ class Progress(NamedTuple):
 OnProgress: TypeAlias = Callable[[Progress], None]
 
 
+class TaskRun(NamedTuple):
+    """One finished task. Times are seconds since the epoch; on a pool, by Redis's clock."""
+
+    kind: TaskKind
+    worker: str
+    started: float
+    ended: float
+    unit: str | None = None
+    """The key of the unit that it compiled."""
+    missed: bool = False
+    """Whether that unit counts as compiled for this submission."""
+
+
+def this_process() -> str:
+    return f"{os.uname().nodename}:{os.getpid()}"
+
+
 @dataclass(frozen=True)
 class Outcome:
     """A finished submission."""
@@ -46,3 +66,7 @@ class Outcome:
     bytes_sent: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
     """Wall time by stage."""
+    tasks: tuple[TaskRun, ...] = ()
+    """What ran while it waited."""
+    history: History | None = None
+    """What the home knew beforehand of the units that were compiled. None if it was not asked."""

@@ -8,6 +8,7 @@ from graphpool.graphcore.errors import BlobError
 from graphpool.graphcore.quantities import parse_size
 from graphpool.proto.framing import seal, unseal
 from graphpool.scheduler.database import Database, transaction
+from graphpool.scheduler.local_history import forget_units
 
 DEFAULT_BUDGET = "1GiB"
 
@@ -76,6 +77,7 @@ class LocalCache:
         with transaction(self._database):
             self._database.execute("DELETE FROM cache_blobs")
             self._database.execute("DELETE FROM cache_uses")
+            forget_units(self._database)
 
 
 def _unwrapped(entry: object) -> bytes | None:

@@ -1,16 +1,17 @@
 """Compiling units in this process, or on local processes."""
 
-import os
+import time
 from collections.abc import Iterator, Mapping
 
 from graphpool.graphcore.errors import CompileError
+from graphpool.scheduler.home import TaskRun, this_process
 from graphpool.scheduler.stages import compile_unit
 
 _BATCHES_PER_WORKER = 8
 
 
-def compile_units(units: Mapping[str, bytes], workers: int) -> Iterator[tuple[str, bytes, int]]:
-    """The key, the result and the id of the process that made it, for each unit."""
+def compile_units(units: Mapping[str, bytes], workers: int) -> Iterator[tuple[str, bytes, TaskRun]]:
+    """The key, the result, and where and when it was made, for each unit."""
     workers = min(workers, len(units))
     if workers <= 1:
         yield from map(_compile, units.items())
@@ -34,6 +35,8 @@ def compile_units(units: Mapping[str, bytes], workers: int) -> Iterator[tuple[st
         processes.shutdown(cancel_futures=True)
 
 
-def _compile(item: tuple[str, bytes]) -> tuple[str, bytes, int]:
+def _compile(item: tuple[str, bytes]) -> tuple[str, bytes, TaskRun]:
     key, unit = item
-    return key, compile_unit(unit), os.getpid()
+    started = time.time()
+    result = compile_unit(unit)
+    return key, result, TaskRun("unit", this_process(), started, time.time(), key, missed=True)

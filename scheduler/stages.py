@@ -39,6 +39,7 @@ from graphpool.scheduler import ge
 from graphpool.scheduler.merge import Stamp, merge
 from graphpool.scheduler.requests import initializer_requests
 from graphpool.scheduler.split import split
+from graphpool.scheduler.summaries import map_units, summarise_unit
 
 
 class Prepared(NamedTuple):
@@ -89,8 +90,13 @@ def compile_unit(unit: bytes) -> bytes:
         failure = PassFailure(name=error.pass_name, node=error.origin, cause=error.cause)
         return UnitResult(graph=task.graph, passes={}, failure=failure).encode()
     fallback = encode_model(model) if GUARDS in graph.attrs else None
-    compiled = encode_model(flatten(graph))
-    return UnitResult(graph=compiled, passes=_figures(statistics), fallback=fallback).encode()
+    compiled = flatten(graph)
+    return UnitResult(
+        graph=encode_model(compiled),
+        passes=_figures(statistics),
+        fallback=fallback,
+        summary=summarise_unit(task, model, compiled, statistics),
+    ).encode()
 
 
 @collector_paused()
@@ -121,6 +127,7 @@ def link(job: bytes, layout: bytes, results: Mapping[str, bytes]) -> Linked:
         memory=memory,
         units=places.total(),
         distinct_units=len(plan.units),
+        unit_map=map_units(model, plan, compiled),
         passes=_figures(statistics),
     )
     return Linked(linked.encode(), requests)

@@ -71,7 +71,7 @@ class Runner:
         log.info("%s started", task.name)
         started = time.monotonic()
         try:
-            self._perform(task)
+            self._perform(task.starting_now())
         except MemoryError:
             # Celery would end the whole worker. The memory is free only once this block is left.
             return False

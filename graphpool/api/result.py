@@ -9,6 +9,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from graphpool.api.misses import explain_misses
 from graphpool.api.submission import Submission
 from graphpool.graphcore.collector import collector_paused
 from graphpool.graphcore.errors import InputError
@@ -86,6 +87,7 @@ class Result:
                 "compiled": outcome.compiled,
                 "cached": compiled.distinct_units - outcome.compiled,
             },
+            "misses": self._misses,
             "workers": list(outcome.workers),
             "bytes_sent": outcome.bytes_sent,
             "passes": {
@@ -94,6 +96,10 @@ class Result:
             },
             "seconds": {stage: round(seconds, 6) for stage, seconds in self._seconds.items()},
         }
+
+    @cached_property
+    def _misses(self) -> list[dict[str, Any]]:
+        return explain_misses(self._compiled.unit_map, self._outcome)
 
     def op_counts(self) -> tuple[Counter[str], Counter[str]]:
         """How many nodes of each op type there are, before and after."""

@@ -1,9 +1,13 @@
 """A worker's side of the ledger: claiming tasks, reading their inputs and committing results."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-from graphpool.graphcore.errors import PoolError, error_kind
+from graphpool.graphcore.errors import BlobError, PoolError, error_kind
+from graphpool.proto.compiling import UnitResult
 from graphpool.proto.pool import Reservation, StoredLayout
 from graphpool.scheduler.pool import blobs
 from graphpool.scheduler.pool.ledger import Ledger
@@ -25,6 +29,11 @@ class Task:
     token: str
     name: str
     """`kind:subject`, with `~submission` appended if it may use no earlier results."""
+    started: float = field(default_factory=time.monotonic, compare=False)
+
+    def starting_now(self) -> Self:
+        """The tasks of one message are leased together, and run one after another."""
+        return replace(self, started=time.monotonic())
 
     @property
     def kind(self) -> str:
@@ -71,16 +80,21 @@ class Task:
             later -= len(group) // 2
             self._call("add_units", later, *group)
         stored = StoredLayout(layout=layout, units=tuple(units))
-        self._call("commit_prepare", blobs.wrap(stored.encode()))
+        self._commit("commit_prepare", blobs.wrap(stored.encode()))
 
     def commit_unit(self, result: bytes) -> None:
-        self._call("commit_unit", blobs.wrap(result))
+        line = keys = ""
+        with suppress(BlobError):  # It is for link to refuse a result.
+            if summary := UnitResult.decode(result).summary:
+                line = summary.fingerprint.as_line()
+                keys = " ".join(summary.fingerprint.filed_under)
+        self._commit("commit_unit", blobs.wrap(result), line, keys)
 
     def commit_link(self, result: bytes, requests: bytes) -> None:
-        self._call("commit_link", blobs.wrap(result), blobs.wrap(requests))
+        self._commit("commit_link", blobs.wrap(result), blobs.wrap(requests))
 
     def commit_reserve(self, grant: bytes) -> None:
-        self._call("commit_reserve", grant)
+        self._commit("commit_reserve", grant)
 
     def fail(self, error: Exception) -> None:
         """Fails everything that waits for this task. Failures are never cached."""
@@ -88,6 +102,9 @@ class Task:
 
     def redo(self) -> None:
         self._call("redo")
+
+    def _commit(self, operation: str, *arguments: str | bytes) -> None:
+        self._call(operation, round(1000 * (time.monotonic() - self.started)), *arguments)
 
     def _call(self, operation: str, *arguments: str | bytes | int) -> None:
         self.ledger.call(operation, self.token, self.name, *arguments)

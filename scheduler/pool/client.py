@@ -21,6 +21,7 @@ from graphpool.scheduler.pool.policy import POLICY, PRIORITY_BANDS
 from graphpool.scheduler.pool.queues import plugins_of, plugins_text, queue_name, what_is_missing
 from graphpool.scheduler.pool.records import CacheStats, JobStatus, WorkerStatus
 from graphpool.scheduler.pool.snapshot import Snapshot, read_snapshots
+from graphpool.scheduler.pool.timeline import read_timeline
 from graphpool.scheduler.variables import VarManager, reserve_private
 from graphpool.scheduler.variables.redis_store import pool_manager
 
@@ -250,6 +251,7 @@ class PoolClient:
             while names := [name for name, _ in islice(entries, _NAMES_PER_CALL)]:
                 self._ledger.call("evict", *names)
         self._ledger.call("clear_quarantine")
+        self._ledger.call("clear_history")
 
     @property
     def ledger(self) -> Ledger:
@@ -305,6 +307,7 @@ class PoolClient:
                 f"the result of job {status.id} was fetched before and has since left the cache: "
                 "submit it again"
             )
+        tasks, history = read_timeline(self._ledger, snapshot)
         self._ledger.call("fetched", status.id)
         return Outcome(
             job=status.id,
@@ -314,6 +317,8 @@ class PoolClient:
             workers=snapshot.workers,
             bytes_sent=snapshot.bytes_sent,
             seconds=snapshot.seconds,
+            tasks=tasks,
+            history=None if "~" in snapshot.job else history,
         )
 
     def _grant(self, id_: str, content: str) -> Grant | None:

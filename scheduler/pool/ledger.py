@@ -7,6 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, TypeVar
 
+from graphpool.scheduler.history import KEYS_KEPT, LINES_PER_KEY
 from graphpool.scheduler.pool import policy
 from graphpool.scheduler.pool.connection import Connection, OutageError
 from graphpool.scheduler.pool.states import MOVES
@@ -14,7 +15,9 @@ from graphpool.scheduler.pool.states import MOVES
 FORMAT = 1
 """Part of every key, so releases with different layouts can share a Redis without meeting."""
 
-_SOURCES = ("base", "cache", "tasks", "jobs", "submissions", "workers", "observing", "main")
+_SOURCES = (
+    *("base", "cache", "tasks", "timeline", "jobs", "submissions", "workers", "observing", "main"),
+)
 RETRY_SECONDS = 0.25
 
 T = TypeVar("T")
@@ -55,6 +58,7 @@ def fields_of(reply: list[bytes]) -> dict[str, str]:
 def _source() -> str:
     tables = {"MOVES": MOVES, "POLICY": asdict(policy.POLICY), "BANDS": policy.PRIORITY_BANDS}
     tables["BUCKETS"] = dict(enumerate(policy.BUCKET_MILLISECONDS, 1))
+    tables["HISTORY"] = {"keys": KEYS_KEPT, "lines": LINES_PER_KEY}
     folder = files("graphpool.scheduler.pool") / "lua"
     return "\n".join(
         [f"local {name} = {_literal(table)}" for name, table in tables.items()]

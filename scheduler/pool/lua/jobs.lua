@@ -42,7 +42,8 @@ end
 local function forget(name)
   local key = jobs.key(name)
   let_go(name)
-  call('DEL', key, key .. ':submissions', key .. ':compiled', key .. ':workers', key .. ':events')
+  call('DEL', key, key .. ':submissions', key .. ':compiled', key .. ':workers', key .. ':events',
+    key .. ':timeline')
 end
 
 function jobs.fail(name, kind, message)
@@ -103,7 +104,8 @@ local function link_if_ready(name)
   end
 end
 
-local function commit_step(task, name)
+local function commit_step(task, name, milliseconds)
+  call('RPUSH', jobs.key(name) .. ':timeline', timeline.line(task, milliseconds))
   call('SADD', jobs.key(name) .. ':workers', tasks.worker(task))
   tasks.close(task, 'commit')
 end
@@ -137,23 +139,25 @@ function ops.add_units(token, task, later, ...)
   tasks.offer_in_batches(fresh, sizes, tonumber(later))
 end
 
-function ops.commit_prepare(token, task, layout)
+function ops.commit_prepare(token, task, milliseconds, layout)
   if not tasks.is_held_by(task, token) then return end
   local name = tasks.waiters(task)[1]
   cache.lend(jobs.key(name), 'layout:' .. name, layout)
-  commit_step(task, name)
+  commit_step(task, name, milliseconds)
   jobs.advance(name, 'split')
   link_if_ready(name)
 end
 
-function ops.commit_unit(token, task, result)
+function ops.commit_unit(token, task, milliseconds, result, fingerprint, filed_under)
   if not tasks.is_held_by(task, token) then return end
-  local worker = tasks.worker(task)
+  local worker, line = tasks.worker(task), timeline.line(task, milliseconds)
+  timeline.file(fingerprint, filed_under)
   cache.put('compiled:' .. string.match(content_of(task), ':(.*)'), result)
   for position, name in ipairs(tasks.close(task, 'commit')) do
     local key = jobs.key(name)
     -- Exactly one job counts the unit as compiled for it.
     if position == 1 then call('SADD', key .. ':compiled', task) end
+    call('RPUSH', key .. ':timeline', position == 1 and line .. ' + ' .. filed_under or line)
     call('SADD', key .. ':workers', worker)
     call('ZREM', key .. ':pending', task)
     if now - call('HGET', key, 'rung') >= PROGRESS_MILLISECONDS then ring(key) end
@@ -161,13 +165,13 @@ function ops.commit_unit(token, task, result)
   end
 end
 
-function ops.commit_link(token, task, result, requests)
+function ops.commit_link(token, task, milliseconds, result, requests)
   if not tasks.is_held_by(task, token) then return end
   local name = tasks.waiters(task)[1]
   local key = jobs.key(name)
   cache.put('result:' .. content_of(name), result)
   cache.put('requests:' .. content_of(name), requests)
-  commit_step(task, name)
+  commit_step(task, name, milliseconds)
   jobs.advance(name, 'finish')
 
   local figures = {
@@ -179,10 +183,13 @@ function ops.commit_link(token, task, result, requests)
     figures[#figures + 1] = call('HGET', key, 'ms_' .. stage) or 0
   end
   local ids, compiled, reserving = submissions_of(name), call('SCARD', key .. ':compiled'), {}
+  local lines = table.concat(call('LRANGE', key .. ':timeline', 0, -1), '\n')
   forget(name)
   for position, id in ipairs(ids) do
     local record = submissions.key(id)
-    call('HSET', record, unpack(figures))
+    call('HSET', record, 'first', ids[1], unpack(figures))
+    -- A job that is made again for a lost result finds its units cached, and has less to tell.
+    if position == 1 then call('HSETNX', record, 'tasks', lines) end
     -- And exactly one submission counts the job's units.
     if position == 1 and compiled > tonumber(call('HGET', record, 'compiled') or 0) then
       call('HSET', record, 'compiled', compiled)

@@ -126,13 +126,14 @@ function ops.submit(id, job, queue, plugins, priority, timeout, named, reservati
   return 'accepted'
 end
 
-function ops.commit_reserve(token, task, grant)
+function ops.commit_reserve(token, task, milliseconds, grant)
   if not tasks.is_held_by(task, token) then return end
+  local line = timeline.line(task, milliseconds)
   local worker, id = tasks.worker(task), tasks.close(task, 'commit')[1]
   local key = submissions.key(id)
   local linked, others = unpack(call('HMGET', key, 'linked', 'workers'))
   call('HSET', key, 'grant', grant, 'workers', (others or '') .. ' ' .. worker,
-    'ms_reserve', int(math.max(0, now - linked)))
+    'ms_reserve', int(math.max(0, now - linked)), 'reserve_task', line)
   advance(id, 'grant')
   finish(id)
 end
