@@ -16,6 +16,12 @@ class InputError(GraphpoolError):
     exit_status = 2
 
 
+class UnknownNameError(InputError):
+    """The user typed a name that does not exist."""
+
+    name = ""
+
+
 class GraphError(InputError):
     """A graph is invalid, or an edit was refused because it would make it so."""
 
@@ -66,4 +72,6 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
         hint = f"there are: {', '.join(map(repr, choices))}" if choices else "there are none"
     else:
         hint = f"it is none of the {len(choices)} there are"
-    return InputError(f"there is no {what} {name!r}; {hint}")
+    error = UnknownNameError(f"there is no {what} {name!r}; {hint}")
+    error.name = name
+    return error

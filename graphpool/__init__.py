@@ -8,6 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from graphpool.api.batch.gate import Gate as Gate
+    from graphpool.api.batch.running import batch as batch
+    from graphpool.api.batch.summary import BatchResult as BatchResult
     from graphpool.api.compiling import compile as compile
     from graphpool.api.options import CompileOptions as CompileOptions
     from graphpool.api.pool import Job as Job
@@ -28,6 +31,9 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that the command line starts at once and an embedded
 # compile never loads Redis.
 _HOMES = {
+    "batch": "api.batch.running",
+    "BatchResult": "api.batch.summary",
+    "Gate": "api.batch.gate",
     "compile": "api.compiling",
     "CompileOptions": "api.options",
     "Job": "api.pool",

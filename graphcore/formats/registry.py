@@ -14,8 +14,12 @@ _WRITTEN_AS = {".om": ".air"}
 """What can only be read, and what is written in its place."""
 
 
+def is_model_name(path: Path) -> bool:
+    return path.suffix.lower() in _EXTENSIONS
+
+
 def format_of(path: Path) -> ModelFormat:
-    if path.suffix.lower() not in _EXTENSIONS:
+    if not is_model_name(path):
         known = ", ".join(_EXTENSIONS)
         raise InputError(f"{path}: cannot tell the format from the name, which must end in {known}")
     return _EXTENSIONS[path.suffix.lower()]

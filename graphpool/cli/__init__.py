@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from graphpool.cli.batching import batch_command
 from graphpool.cli.common import warn
 from graphpool.cli.compiling import compile_command
 from graphpool.cli.farm import up_command, worker_command, workers_command
@@ -83,6 +84,7 @@ def main() -> None:
 
 for _command in (
     compile_command,
+    batch_command,
     verify_command,
     inspect_command,
     passes_command,

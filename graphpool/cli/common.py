@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from graphpool.graphcore.escaping import printable as printable
+
 
 class _Quantity(click.ParamType[Any]):
     """A number with a unit, such as `32GiB` or `15m`."""
@@ -45,11 +47,6 @@ pool_option = click.option(
     help="Use the pool at this Redis URL.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
-
-
-def printable(text: object) -> str:
-    """Text with its control characters escaped, so that a name cannot steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
 
 
 def print_json(value: object) -> None:

@@ -1,11 +1,21 @@
-"""The progress bar, which is shown only on a terminal."""
+"""Progress bars, which are shown only on a terminal."""
+
+from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic
+from typing import TYPE_CHECKING
 
 from graphpool.cli.common import printable
 from graphpool.scheduler.home import OnProgress, Progress
+
+if TYPE_CHECKING:
+    from graphpool.api.batch.dispatch import BatchProgress, OnBatchProgress
+
+_FRAME_SECONDS = 0.1
+_MOST_LINES = 8
 
 _ACTIVITIES = {
     "queued": "waiting for a worker",
@@ -35,12 +45,64 @@ def progress_bar(label: str) -> Iterator[OnProgress | None]:
         task = display.add_task("reading", total=None, label=printable(label))
 
         def show(progress: Progress) -> None:
-            activity = _ACTIVITIES[progress.stage]
-            if progress.stage == "compile":
-                activity += f" {progress.done}/{progress.total}"
+            activity = _activity(progress)
             # One step is held back for the link and the export.
             total = progress.total + 1 if progress.total else None
             done = progress.done if progress.total else None
             display.update(task, description=activity, total=total, completed=done, refresh=True)
 
         yield show
+
+
+@contextmanager
+def batch_progress() -> Iterator[OnBatchProgress | None]:
+    """One bar for the batch, and below it a line for each model in hand."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+
+    from rich import progress as bars
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.text import Text
+
+    console = Console(stderr=True)
+    columns = bars.BarColumn(), bars.MofNCompleteColumn(), "{task.description}"
+    bar = bars.Progress(*columns, bars.TimeElapsedColumn(), console=console)
+    task = bar.add_task("")
+    # The batch forks, so no thread may be drawing and the standard streams must stay as they are.
+    display = Live(
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    drawn = 0.0
+
+    def show(progress: BatchProgress) -> None:
+        nonlocal drawn
+        if monotonic() < drawn + _FRAME_SECONDS:
+            return
+        drawn = monotonic()
+        failed = sum(model.status == "failed" for model in progress.finished)
+        words = "models" + f", [red]{failed} failed[/]" * bool(failed)
+        bar.update(task, total=progress.total, completed=len(progress.finished), description=words)
+        lines = [
+            Text.assemble((printable(name), "bold"), f" {_activity(now)}", no_wrap=True)
+            for name, now in list(progress.running.items())[:_MOST_LINES]
+        ]
+        display.start()
+        display.update(Group(bar.get_renderable(), *lines), refresh=True)
+
+    try:
+        yield show
+    finally:
+        display.stop()
+
+
+def _activity(progress: Progress | None) -> str:
+    if progress is None:
+        return "reading"
+    units = f" {progress.done}/{progress.total}" if progress.stage == "compile" else ""
+    return _ACTIVITIES[progress.stage] + units

@@ -1,0 +1,1 @@
+"""Compiling many models at once, and judging them against an earlier run."""

@@ -1,0 +1,139 @@
+"""Which model starts when, and whose turn it is to be given addresses."""
+
+import logging
+import os
+import signal
+from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+from graphpool.api.batch.entries import Entry
+from graphpool.api.batch.model_run import ModelRunner, failure
+from graphpool.api.batch.processes import Crew, Event
+from graphpool.api.batch.summary import ModelSummary
+from graphpool.graphcore.errors import PoolError
+from graphpool.scheduler.home import Progress
+
+_TICK_SECONDS = 0.25
+
+_log = logging.getLogger(__name__)
+
+
+class BatchProgress(NamedTuple):
+    total: int
+    finished: list[ModelSummary]
+    """In the order in which they finished."""
+    running: dict[str, Progress | None]
+    """By name. None while the model is being read."""
+
+
+OnBatchProgress: TypeAlias = Callable[[BatchProgress], None]
+
+
+class Dispatcher:
+    def __init__(self, runner: ModelRunner, workers: int, pool_is_lost: Callable[[], bool]) -> None:
+        self._runner, self._entries = runner, runner.entries
+        self._workers, self._pool_is_lost = workers, pool_is_lost
+        self._crew = Crew(runner)
+        self._waiting = deque(_starting_order(self._entries))
+        self._turns = deque(i for i, entry in enumerate(self._entries) if entry.is_in_a_session)
+        """Sessions may share a space, so all of them stand in one line."""
+        self._asking: set[int] = set()
+        self._past_their_turn: set[int] = set()
+        self._killed: deque[int] = deque()
+        self._is_retrying = False
+        self._running: dict[str, Progress | None] = {}
+        self._finished: dict[int, ModelSummary] = {}
+        self.lacking: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        """For each optional name, the models that lack it and what they said."""
+
+    def run(self, on_progress: OnBatchProgress | None) -> list[ModelSummary]:
+        with self._crew as crew:
+            while len(self._finished) < len(self._entries):
+                self._start_more()
+                for event in crew.events(_TICK_SECONDS):
+                    self._handle(event)
+                self._pass_the_turn()
+                if on_progress is not None:
+                    finished = list(self._finished.values())
+                    on_progress(BatchProgress(len(self._entries), finished, dict(self._running)))
+        return [self._finished[index] for index in range(len(self._entries))]
+
+    def _start_more(self) -> None:
+        while self._waiting and self._crew.running < self._workers:
+            self._start(self._waiting.popleft())
+        if not self._crew.running and self._killed:
+            self._is_retrying = True
+            self._crew.release_idle()
+            self._start(self._killed.popleft())
+
+    def _start(self, index: int) -> None:
+        self._running[self._entries[index].name] = None
+        self._crew.start(index)
+
+    def _handle(self, event: Event) -> None:
+        index, kind, content = event
+        entry = self._entries[index]
+        match kind:
+            case "progress":
+                self._running[entry.name] = Progress(*content)
+            case "lacks":
+                self.lacking[content[0]][index] = content[1]
+            case "bug":
+                _log.debug("%s", content)
+            case "turn":
+                self._asking.add(index)
+            case "reserved":
+                self._past_their_turn.add(index)
+            case "done":
+                self._finish(index, summary := ModelSummary(**content))
+                if summary.exit_status == PoolError.exit_status and self._pool_is_lost():
+                    self._give_up(f"it was not tried, because {summary.error}")
+            case "died" if self._may_fit_alone(entry, content):
+                del self._running[entry.name]
+                self._killed.append(index)
+            case "died":
+                self._finish(index, failure(entry, _cause_of_death(content)))
+
+    def _may_fit_alone(self, entry: Entry, exit_code: int) -> bool:
+        """When memory runs out, the system kills the largest process, which may be blameless."""
+        had_company = min(self._workers, len(self._entries)) > 1 and not self._is_retrying
+        return exit_code == -signal.SIGKILL and had_company and not entry.is_in_a_session
+
+    def _finish(self, index: int, summary: ModelSummary) -> None:
+        self._finished[index] = summary
+        self._past_their_turn.add(index)
+        self._running.pop(summary.name, None)
+
+    def _give_up(self, reason: str) -> None:
+        while self._waiting:
+            index = self._waiting.popleft()
+            self._finish(index, failure(self._entries[index], reason, PoolError.exit_status))
+
+    def _pass_the_turn(self) -> None:
+        while self._turns and self._turns[0] in self._past_their_turn:
+            self._turns.popleft()
+        if self._turns and self._turns[0] in self._asking:
+            self._asking.remove(self._turns[0])
+            self._crew.tell(self._turns[0])
+
+
+def _starting_order(entries: list[Entry]) -> list[int]:
+    """Largest first, so that none runs alone at the end. But a turn must not wait for a process."""
+
+    def rank(index: int) -> tuple[int, int]:
+        if entries[index].is_in_a_session:
+            return 0, index
+        with suppress(OSError):
+            return 1, -os.path.getsize(entries[index].model)  # noqa: PTH202
+        return 1, 0
+
+    return sorted(range(len(entries)), key=rank)
+
+
+def _cause_of_death(exit_code: int) -> str:
+    if exit_code == -signal.SIGKILL:
+        return "its process was killed, perhaps for lack of memory"
+    how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit status {exit_code}"
+    return f"its process crashed: {how}"

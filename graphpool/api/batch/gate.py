@@ -1,0 +1,153 @@
+"""The regression gate: which models are worse than in an earlier batch."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+from graphpool.api.batch.summary import Comparison, ModelSummary, Regression, read_summary
+from graphpool.api.result import FileName
+from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.quantities import parse_size
+
+
+@dataclass(frozen=True)
+class Gate:
+    """How much each figure may grow: a number or a size, a share such as `"5%"`, or `"any"`."""
+
+    baseline: FileName
+    max_node_growth: int | str = 0
+    max_arena_growth: int | str = 0
+    max_variable_growth: int | str = 0
+    allow_interface_change: bool = False
+
+
+class _Threshold(NamedTuple):
+    text: str
+    share: Fraction = Fraction(0)
+    amount: int = 0
+
+
+class Identity(NamedTuple):
+    model: str
+    name: str
+
+
+class Judge:
+    """Made before the batch runs, so that a bad baseline costs no work and may be overwritten."""
+
+    def __init__(self, gate: Gate, models: Sequence[Identity]) -> None:
+        self._gate = gate
+        self._thresholds = {
+            "nodes": _threshold("--max-node-growth", gate.max_node_growth),
+            "arena_bytes": _threshold("--max-arena-growth", gate.max_arena_growth),
+            "variable_bytes": _threshold("--max-variable-growth", gate.max_variable_growth),
+        }
+        self._baseline = read_summary(Path(gate.baseline))
+        self._pairs = _pair(models, list(map(_identity, self._baseline)))
+        if not self._pairs:
+            raise InputError(
+                f"none of these models is in the baseline {gate.baseline}, so the gate could not "
+                "fail: check that it is this batch's, or make it again"
+            )
+
+    def compare(self, models: Sequence[ModelSummary]) -> Comparison:
+        paired = set(self._pairs.values())
+        removed = [_identity(old).name for at, old in enumerate(self._baseline) if at not in paired]
+        found = Comparison(os.fspath(self._gate.baseline), 0, [], [], removed)
+        for index, now in enumerate(models):
+            old = self._baseline[self._pairs[index]] if index in self._pairs else None
+            if old is None or old.status != "ok":
+                found.added += [now.name] * (now.status == "ok")
+            elif now.status == "ok":
+                found.compared += 1
+                found.regressions += self._regressions(old, now)
+        return found
+
+    def _regressions(self, old: ModelSummary, now: ModelSummary) -> Iterator[Regression]:
+        for figure, threshold in self._thresholds.items():
+            before, after = getattr(old, figure), getattr(now, figure)
+            if threshold is None or before is None or after is None:
+                continue
+            if (growth := after - before) > threshold.amount + threshold.share * before:
+                share = f" (+{growth / before:.1%})" if before else ""
+                change = f"+{growth:,}{share}, limit {threshold.text}"
+                yield Regression(
+                    now.name, figure.replace("_", " "), f"{before:,}", f"{after:,}", change
+                )
+        if not self._gate.allow_interface_change:
+            for side, was, has in (
+                ("input", old.inputs, now.inputs),
+                ("output", old.outputs, now.outputs),
+            ):
+                if was is not None and has is not None:
+                    yield from _interface_changes(now.name, side, dict(was), dict(has))
+
+
+def _interface_changes(
+    model: str, side: str, before: dict[str, str], after: dict[str, str]
+) -> Iterator[Regression]:
+    for name in before | after:
+        was, now = before.get(name), after.get(name)
+        if was != now:
+            change = "added" if was is None else "removed" if now is None else "type changed"
+            yield Regression(model, f"{side} {name!r}", was or "none", now or "none", change)
+    # Callers also bind by position.
+    if before.keys() == after.keys() and list(before) != list(after):
+        yield Regression(model, f"{side}s", ", ".join(before), ", ".join(after), "order changed")
+
+
+def _threshold(option: str, value: int | str) -> _Threshold | None:
+    text = str(value).strip()
+    if text.lower() == "any":
+        return None
+    if percentage := re.fullmatch(r"(\d+(?:\.\d+)?) *%", text):
+        return _Threshold(text, share=Fraction(percentage[1]) / 100)
+    expected = "a share like 5%, an amount like 10 or 1MiB, or any"
+    if re.fullmatch(r"\d*\.\d*", text):
+        raise InputError(f"{option} {text} could be a share or an amount: give {expected}")
+    try:
+        return _Threshold(text, amount=parse_size(text))
+    except InputError as error:
+        raise InputError(f"{option} is {expected}, not {text!r}") from error
+
+
+def _identity(record: ModelSummary) -> Identity:
+    return Identity(record.model, record.name or Path(record.output or record.model).name)
+
+
+def _pair(models: Sequence[Identity], baseline: Sequence[Identity]) -> dict[int, int]:
+    """Each model's place in the baseline.
+
+    A path changes with the checkout, and a name when a namesake joins the batch. So either will do,
+    and failing both, the longest ending of the path that leaves no doubt.
+    """
+    depth = max(len(Path(identity.model).parts) for identity in models)
+    keys: list[Callable[[Identity], object]] = [
+        lambda identity: (Path(identity.model), identity.name),
+        lambda identity: Path(identity.model),
+        lambda identity: identity.name,
+        *map(_ending, range(depth, 0, -1)),
+    ]
+    pairs: dict[int, int] = {}
+    for key in keys:
+        used, places = set(pairs.values()), defaultdict(list)
+        for place, identity in enumerate(baseline):
+            if place not in used:
+                places[key(identity)].append(place)
+        unpaired = {index: key(model) for index, model in enumerate(models) if index not in pairs}
+        rivals = Counter(unpaired.values())
+        pairs |= {
+            index: places[value][0]
+            for index, value in unpaired.items()
+            if rivals[value] == len(places[value]) == 1
+        }
+    return pairs
+
+
+def _ending(length: int) -> Callable[[Identity], object]:
+    return lambda identity: Path(identity.model).parts[-length:]

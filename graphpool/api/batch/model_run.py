@@ -1,0 +1,191 @@
+"""One model of a batch, from its file to its output, in a process of the batch."""
+
+import logging
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, cast
+
+from graphpool.api.batch.entries import Entry
+from graphpool.api.batch.options import SAVING, without_name
+from graphpool.api.batch.processes import Line
+from graphpool.api.batch.summary import ModelSummary, plan_bytes
+from graphpool.api.options import CompileOptions
+from graphpool.api.result import Result
+from graphpool.api.submission import Submission, prepare_submission
+from graphpool.graphcore.errors import GraphpoolError, InputError, PoolError, UnknownNameError
+from graphpool.graphcore.formats.onnx import OnnxSource
+from graphpool.graphcore.formats.onnx.interface import type_text
+from graphpool.graphcore.formats.registry import format_of, require_writable_as
+from graphpool.graphcore.formats.source import Source
+from graphpool.proto.variables import SessionOptions
+from graphpool.scheduler.embedded import run_embedded
+from graphpool.scheduler.home import Outcome, Ticket
+
+if TYPE_CHECKING:
+    from graphpool.scheduler.pool.client import PoolClient
+
+_FIRST_IR_WITH_DEFAULTS = 4
+
+_log = logging.getLogger("graphpool")
+
+
+def failure(entry: Entry, error: str, exit_status: int = 1) -> ModelSummary:
+    return ModelSummary(
+        str(entry.model), None, "failed", error, name=entry.name, exit_status=exit_status
+    )
+
+
+@dataclass
+class ModelRunner:
+    """Tells the parent of its `progress`, of each name that a model `lacks`, and of a `bug`.
+
+    For a session it asks for its `turn`, waits for the answer, and says when it has `reserved`.
+    """
+
+    entries: list[Entry]
+    pool: str | None
+    worker_wait: float | None
+    unit_workers: int
+
+    def __call__(self, index: int, line: Line) -> dict[str, Any]:
+        entry = self.entries[index]
+        with _warnings_kept() as warnings:
+            try:
+                summary = self._compile(entry, line)
+            except GraphpoolError as error:
+                summary = failure(entry, str(error), error.exit_status)
+            except MemoryError:
+                summary = failure(entry, "there is not enough memory to compile it")
+            except Exception as error:  # noqa: BLE001 - even our own fault must cost only this model
+                line.send("bug", traceback.format_exc())
+                summary = failure(entry, f"internal error: {error!r}")
+        return asdict(replace(summary, warnings=warnings))
+
+    def _compile(self, entry: Entry, line: Line) -> ModelSummary:
+        require_writable_as(format_of(entry.model), entry.output)
+        submission, options = _read(entry, line)
+        ticket = submission.ticket
+        with submission.suspecting_the_model():
+            if not entry.is_in_a_session:
+                outcome = self._run(submission, options, ticket, line)
+            else:
+                # All but the addresses can be made at any time, and is then found in the cache.
+                private = replace(ticket, session=SessionOptions(base=0))
+                outcome = self._run(submission, options, private, line)
+                asked = perf_counter()
+                line.send("turn", None)
+                line.receive()
+                submission = replace(
+                    submission, started=submission.started + perf_counter() - asked
+                )
+                granted = self._run(submission, options, replace(ticket, use_cache=True), line)
+                line.send("reserved", None)
+                outcome = replace(outcome, job=granted.job, grant=granted.grant)
+        result = Result(submission, outcome)
+        for note in result.verification.notes if result.verification else ():
+            _log.warning("%s", note)
+        result.save(entry.output, **{k: v for k, v in entry.options.items() if k in SAVING})
+        inputs, outputs = _interface(submission.source)
+        return ModelSummary(
+            *(str(entry.model), str(entry.output), "ok"),
+            report=result.report,
+            name=entry.name,
+            inputs=inputs,
+            outputs=outputs,
+            **plan_bytes(result.plan),
+        )
+
+    def _run(
+        self, submission: Submission, options: CompileOptions, ticket: Ticket, line: Line
+    ) -> Outcome:
+        def report(progress: tuple[str, int, int]) -> None:
+            line.send("progress", progress)
+
+        if self.pool is None:
+            return run_embedded(
+                submission.job, ticket, workers=self.unit_workers, on_progress=report
+            )
+
+        from graphpool.api.provenance import provenance_of
+
+        note = provenance_of(replace(submission, ticket=ticket), options).encode()
+        job = self._client.submit(submission.job, ticket, note=note, plugins=submission.plugins)
+        try:
+            return self._client.wait(job, worker_wait=self.worker_wait, on_progress=report)
+        except (SystemExit, ConnectionError, PoolError):
+            with suppress(PoolError):
+                self._client.cancel(job)
+            raise
+
+    @cached_property
+    def _client(self) -> "PoolClient":
+        from graphpool.scheduler.pool.client import PoolClient
+
+        assert self.pool is not None
+        return PoolClient(self.pool)
+
+
+def _read(entry: Entry, line: Line) -> tuple[Submission, CompileOptions]:
+    options = {name: value for name, value in entry.options.items() if name not in SAVING}
+    if options.get("verify") and entry.options.get("plan") is not None:
+        options["verify_plan"] = True
+    optional = set(entry.optional_names)
+    while True:
+        try:
+            submission = prepare_submission(entry.model, cast(CompileOptions, options))
+            break
+        except InputError as error:
+            unknown = _unknown_name_behind(error)
+            if unknown is None or unknown.name not in optional:
+                raise
+            line.send("lacks", (unknown.name, str(unknown)))
+            optional.remove(unknown.name)
+            options = without_name(options, unknown.name)
+    if not options.get("graph") and not submission.source.graph_name:
+        # Namesakes would otherwise be one graph to a session.
+        graph = entry.name.removesuffix(entry.output.suffix)
+        session = submission.ticket.session.model_copy(update={"graph": graph})
+        submission = replace(submission, ticket=replace(submission.ticket, session=session))
+    return submission, cast(CompileOptions, options)
+
+
+def _unknown_name_behind(error: BaseException) -> UnknownNameError | None:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error if isinstance(error, UnknownNameError) else None
+
+
+def _interface(source: Source) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """What a caller feeds and gets, with the sizes that the options fix."""
+    if not isinstance(source, OnnxSource):
+        return source.declared_types()
+    graph, sizes = source.proto.graph, source.interface
+    lists_constants = source.proto.ir_version < _FIRST_IR_WITH_DEFAULTS
+    constants = {tensor.name for tensor in graph.initializer} if lists_constants else set()
+    inputs = [sizes.fixed_input(value) for value in graph.input if value.name not in constants]
+    return (
+        [(value.name, type_text(value.type)) for value in inputs],
+        [(value.name, type_text(value.type)) for value in map(sizes.fixed, graph.output)],
+    )
+
+
+class _Keeper(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self.messages:
+            self.messages.append(message)
+
+
+@contextmanager
+def _warnings_kept() -> Iterator[list[str]]:
+    """They go into the model's record, and not across the parent's display."""
+    keeper = _Keeper()
+    _log.handlers, _log.propagate = [keeper], False
+    yield keeper.messages

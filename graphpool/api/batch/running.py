@@ -1,0 +1,131 @@
+"""`graphpool.batch`."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Unpack
+
+from graphpool.api.batch.dispatch import Dispatcher, OnBatchProgress
+from graphpool.api.batch.entries import Entry, list_entries
+from graphpool.api.batch.gate import Gate, Identity, Judge
+from graphpool.api.batch.model_run import ModelRunner
+from graphpool.api.batch.options import BatchOptions, names_used
+from graphpool.api.batch.summary import FILE_NAME, BatchResult
+from graphpool.api.result import FileName
+from graphpool.graphcore.code_version import code_version
+from graphpool.graphcore.errors import InputError, PoolError
+from graphpool.graphcore.formats.files import OutputFiles
+
+_USUAL_MOST_WORKERS = 8
+"""Each holds one model in memory, and a container may have far fewer CPUs than it can see."""
+
+
+def batch(
+    inputs: FileName | Iterable[FileName],
+    output: FileName,
+    *,
+    pool: str | None = None,
+    workers: int | None = None,
+    worker_wait: float | None = None,
+    gate: Gate | None = None,
+    junit: FileName | None = None,
+    markdown: FileName | None = None,
+    on_progress: OnBatchProgress | None = None,
+    defaults: BatchOptions | None = None,
+    **options: Unpack[BatchOptions],
+) -> BatchResult:
+    """Compile model files, folders or one TOML manifest into the folder `output`.
+
+    `workers` models are in hand at a time, each in a process of its own, whether they compile here
+    or on `pool`. `options` override a manifest's defaults, and `defaults` yield to them.
+
+    A model that fails, or that `gate` finds worse, raises nothing: see `BatchResult.ok`.
+    """
+    started = perf_counter()
+    if workers is not None and workers < 1:
+        raise InputError(f"workers must be at least 1, not {workers}")
+    folder, pool = Path(output), pool or os.environ.get("GRAPHPOOL_POOL") or None
+    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(Path, inputs))
+    entries = list_entries(paths, folder, options, {"priority": "low", **(defaults or {})})
+    judge = gate and Judge(gate, [Identity(str(entry.model), entry.name) for entry in entries])
+    if pool is not None:
+        _has_worker(pool)  # An unreachable pool is one error, and not one for each model.
+    _require_writable(folder)
+    code_version()  # Once, for all the processes.
+
+    workers = workers or (_USUAL_MOST_WORKERS if pool else min(_cpus(), _USUAL_MOST_WORKERS))
+    runner = ModelRunner(entries, pool, worker_wait, max(1, workers // len(entries)))
+    dispatcher = Dispatcher(runner, workers, partial(_is_lost, pool))
+    models = dispatcher.run(on_progress)
+    result = BatchResult(models, perf_counter() - started, judge.compare(models) if judge else None)
+    _write(result, folder, junit, markdown)
+    _require_each_name_used(entries, result, dispatcher.lacking)
+    return result
+
+
+def _cpus() -> int:
+    has_affinity = hasattr(os, "sched_getaffinity")  # macOS has none.
+    return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+
+
+def _has_worker(pool: str) -> bool:
+    from graphpool.scheduler.pool.client import PoolClient
+
+    with PoolClient(pool) as client:
+        return client.has_live_worker()
+
+
+def _is_lost(pool: str | None) -> bool:
+    with suppress(PoolError):
+        return pool is not None and not _has_worker(pool)
+    return True
+
+
+def _require_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except FileExistsError as error:
+        raise InputError(f"cannot write into {folder}: it is not a folder") from error
+    except OSError as error:
+        raise InputError(f"cannot write into {folder}: {error.strerror}") from error
+
+
+def _write(
+    result: BatchResult, folder: Path, junit: FileName | None, markdown: FileName | None
+) -> None:
+    """Each file by itself, so that a bad path for one does not cost the summary."""
+    _save(folder / FILE_NAME, json.dumps(result.summary, indent=1).encode() + b"\n")
+    if junit is not None:
+        from graphpool.api.batch.junit import as_junit
+
+        _save(Path(junit), as_junit(result))
+    if markdown is not None:
+        from graphpool.api.batch.markdown import as_markdown
+
+        _save(Path(markdown), as_markdown(result))
+
+
+def _save(path: Path, content: bytes) -> None:
+    with OutputFiles() as files, files.open(path) as stream:
+        stream.write(content)
+
+
+def _require_each_name_used(
+    entries: list[Entry], result: BatchResult, lacking: dict[str, dict[int, str]]
+) -> None:
+    """A dim that is fixed for a whole batch need not be in every model. In none, it is a typo."""
+    for name, complaints in sorted(lacking.items()):
+        others = [index for index in range(len(entries)) if index not in complaints]
+        if not any(
+            result.models[index].status == "ok" and name in names_used(entries[index].options)
+            for index in others
+        ):
+            said = [complaints[index] for index in sorted(complaints)]
+            best = next((text for text in said if "did you mean" in text), said[0])
+            raise InputError(f"no model that compiled has {name!r}, so it had no effect: {best}")

@@ -1,0 +1,164 @@
+"""`graphpool batch`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from graphpool.cli.common import json_option, pool_option, print_json, print_table, printable, warn
+from graphpool.cli.compile_options import compile_options
+from graphpool.cli.verifying import verify_options
+
+if TYPE_CHECKING:
+    from graphpool.api.batch.summary import BatchResult
+
+_FILE = click.Path(path_type=Path, readable=False)
+_THRESHOLDS = (
+    "max_node_growth",
+    "max_arena_growth",
+    "max_variable_growth",
+    "allow_interface_change",
+)
+
+
+@click.command("batch")
+@click.argument("inputs", type=_FILE, nargs=-1, required=True, metavar="INPUT...")
+@click.option(
+    "-o",
+    "--output",
+    type=_FILE,
+    required=True,
+    metavar="DIR",
+    help="Write each model here, and summary.json.",
+)
+@click.option("--junit", type=_FILE, metavar="F", help="Write JUnit XML, a test case a model.")
+@click.option("--markdown", type=_FILE, metavar="F", help="Write Markdown for a CI job's summary.")
+@click.option(
+    "--baseline",
+    type=_FILE,
+    metavar="F",
+    help="An earlier summary.json: exit 1 if a model has got worse since.",
+)
+@click.option("--max-node-growth", metavar="N", help="Such as 10, 2% or any. Default: 0.")
+@click.option("--max-arena-growth", metavar="SIZE", help="Such as 1MiB, 2% or any. Default: 0.")
+@click.option("--max-variable-growth", metavar="SIZE", help="The same, for weights and variables.")
+@click.option(
+    "--allow-interface-change",
+    is_flag=True,
+    help="Let inputs and outputs differ from the baseline.",
+)
+@click.option(
+    "--plan",
+    type=_FILE,
+    metavar="F",
+    help="Write each plan: p/plan.json gives p/NAME.EXT.plan.json.",
+)
+@click.option("--report", type=_FILE, metavar="F", help="Write each report, named likewise.")
+@click.option("--external-data", is_flag=True, help="Put the weights in files beside each model.")
+@click.option(
+    "--weights-file",
+    type=_FILE,
+    metavar="F",
+    help="ONNX: add the weights to F, which the graphs of a session share.",
+)
+@compile_options
+@verify_options
+@pool_option
+@click.option(
+    "--workers",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Models in hand at a time. Default: the CPUs, up to 8; with a pool, 8.",
+)
+@click.option(
+    "--worker-wait",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="How long the pool may have no live worker. Default: until the deadline.",
+)
+@json_option
+@click.pass_context
+def batch_command(
+    context: click.Context,
+    /,
+    inputs: tuple[Path, ...],
+    output: Path,
+    baseline: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Compile many models: files, folders, or one TOML manifest.
+
+    A bad model fails alone, and what has not changed comes from the cache. The exit status is 1 if
+    a model failed or got worse. --timeout is for each model, and --priority defaults to low.
+
+    \b
+    Examples:
+      graphpool batch models/ -o build
+      graphpool batch zoo.toml -o build --junit build/junit.xml
+      graphpool batch zoo.toml -o build --baseline main.json --max-node-growth 2%
+    """
+    from graphpool.api.batch.gate import Gate
+    from graphpool.api.batch.options import BatchOptions
+    from graphpool.api.batch.running import batch
+    from graphpool.cli.progress import batch_progress
+
+    sources = {name: context.get_parameter_source(name) for name in options}
+    given = {k: v for k, v in options.items() if sources[k] != click.core.ParameterSource.DEFAULT}
+    defaults: Any = {
+        name: given.pop(name)
+        for name in BatchOptions.__annotations__
+        if sources.get(name) == click.core.ParameterSource.DEFAULT_MAP
+    }
+    thresholds = {name: given.pop(name) for name in _THRESHOLDS if name in given}
+    for name in thresholds if baseline is None else ():
+        if sources[name] == click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --baseline")
+    gate = None if baseline is None else Gate(baseline, **thresholds)
+    with batch_progress() as on_progress:
+        result = batch(
+            inputs, output, gate=gate, on_progress=on_progress, defaults=defaults, **given
+        )
+    if as_json:
+        print_json(result.summary)
+    else:
+        _print_tables(result, output)
+    _print_messages(result)
+    context.exit(result.exit_status)
+
+
+def _print_tables(result: BatchResult, output: Path) -> None:
+    from graphpool.api.batch import tables
+
+    print_table(tables.MODEL_COLUMNS, tables.model_rows(result))
+    if result.regressions:
+        click.echo()
+        print_table(tables.REGRESSION_COLUMNS, result.regressions)
+    click.echo()
+    for note, names in tables.gate_notes(result):
+        click.echo(printable(f"{note}: {', '.join(names)}"))
+    click.echo(result.verdict())
+    click.echo(
+        "{distinct} distinct units: {compiled} compiled, {cached} cached".format(**result.units)
+    )
+    click.echo(f"wrote {printable(output)} in {result.seconds:.2f} s")
+
+
+def _print_messages(result: BatchResult) -> None:
+    warned: dict[str, list[str]] = {}
+    for model in result.models:
+        for warning in model.warnings:
+            warned.setdefault(warning, []).append(model.name)
+    for warning, (first, *others) in warned.items():
+        warn(f"warning: {first}{f' and {len(others)} more' * bool(others)}: {warning}")
+    for model in result.failed:
+        error = model.error or ""
+        first, *details = error.removeprefix(f"{model.model}: ").split("\n")
+        warn(f"error: {model.model}: {first}")
+        for line in details:
+            warn(f"  {line}")
+    if result.regressions:
+        worse = dict.fromkeys(regression.name for regression in result.regressions)
+        warn(f"error: worse than the baseline: {', '.join(worse)}")
