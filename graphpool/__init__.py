@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from graphpool.api.batch.summary import BatchResult as BatchResult
     from graphpool.api.compiling import compile as compile
     from graphpool.api.options import CompileOptions as CompileOptions
+    from graphpool.api.packing import pack as pack
     from graphpool.api.pool import Job as Job
     from graphpool.api.pool import JobStatus as JobStatus
     from graphpool.api.pool import Pool as Pool
@@ -36,6 +37,7 @@ _HOMES = {
     "Gate": "api.batch.gate",
     "compile": "api.compiling",
     "CompileOptions": "api.options",
+    "pack": "api.packing",
     "Job": "api.pool",
     "JobStatus": "api.pool",
     "Pool": "api.pool",

@@ -17,7 +17,7 @@ def pack_greedily(buffers: Sequence[Buffer]) -> list[int]:
     enough = live_peak(buffers) * _GOOD_ENOUGH
     best: list[int] = []
     least = None
-    for offsets in _attempts(buffers):
+    for offsets in greedy_packings(buffers):
         size = extent(buffers, offsets)
         if least is None or size < least:
             best, least = offsets, size
@@ -26,7 +26,7 @@ def pack_greedily(buffers: Sequence[Buffer]) -> list[int]:
     return best
 
 
-def _attempts(buffers: Sequence[Buffer]) -> Iterator[list[int]]:
+def greedy_packings(buffers: Sequence[Buffer]) -> Iterator[list[int]]:
     visits = _VISITS + _VISITS_PER_BUFFER * len(buffers)
     neighbours = _neighbours(buffers, visits)
     if neighbours is not None:

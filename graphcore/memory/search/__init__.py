@@ -1,0 +1,1 @@
+"""Searches for less memory than the greedy planner finds: a better order, a tighter packing."""

@@ -1,0 +1,175 @@
+"""Making a packing smaller, by many short exact searches that each try another way.
+
+One long search can spend all its time below an early mistake. Short ones, in shuffled orders, that
+start where the earlier ones got stuck, seldom do.
+"""
+
+import math
+from collections.abc import Sequence
+from heapq import heapify, heappop, heappush, heapreplace
+from random import Random
+
+from graphpool.graphcore.memory.packing import Buffer, extent, live_peak
+from graphpool.graphcore.memory.search.budget import Budget
+from graphpool.graphcore.memory.search.sections import in_sections, independent_parts, loads
+from graphpool.graphcore.memory.search.skyline import Obstacle, Outcome, Skyline
+from graphpool.graphcore.memory.search.windows import Timeline
+
+_SMALL = 600
+"""A part of up to this many buffers is mostly searched whole, and a larger one in windows."""
+_LARGEST_WHOLE = 4000
+_WINDOWS = (32, 64, 32, 128, 64, 256, 128, 512)
+_STEPS_PER_BUFFER = 4
+_MEMORY = 0.7
+"""The share of a section's blame that is kept from one search to the next."""
+
+
+def tighten(
+    buffers: Sequence[Buffer],
+    offsets: Sequence[int],
+    budget: Budget,
+    enough: int = 0,
+    seed: int = 0,
+) -> list[int]:
+    """A packing that is no larger than `offsets`. Sizes that are aligned keep offsets aligned.
+
+    It ends early once the packing takes at most `enough` bytes, or is shown to be the smallest.
+    """
+    result = list(offsets)
+    enough = max(enough, live_peak(buffers))
+    if budget.is_spent or extent(buffers, offsets) <= enough:
+        return result
+    random = Random(seed)
+    members = list(independent_parts(buffers))
+    tallest = [
+        (-max(offsets[index] + buffers[index].size for index in indexes), number)
+        for number, indexes in enumerate(members)
+    ]
+    heapify(tallest)
+    parts: dict[int, _Part] = {}
+    while tallest and -tallest[0][0] > enough and not budget.is_spent:
+        number = tallest[0][1]
+        if number not in parts:
+            own = members[number]
+            parts[number] = _Part([buffers[i] for i in own], [offsets[i] for i in own], random)
+        part = parts[number]
+        part.improve(enough, budget)
+        enough = max(enough, part.bound)
+        heapreplace(tallest, (-part.height, number))
+    for number, part in parts.items():
+        for index, offset in zip(members[number], part.offsets, strict=True):
+            result[index] = offset
+    return result
+
+
+class _Part:
+    """Buffers that are packed without regard to any others."""
+
+    def __init__(self, buffers: Sequence[Buffer], offsets: list[int], random: Random) -> None:
+        self.offsets = offsets
+        self._buffers, self._random = buffers, random
+        self._grain = math.gcd(*(buffer.size for buffer in buffers))
+        self.bound = live_peak(buffers)
+        """No packing is smaller."""
+        self._tops = [(-offsets[i] - buffer.size, i) for i, buffer in enumerate(buffers)]
+        heapify(self._tops)
+        self._timeline = Timeline(buffers)
+        self._whole = _Puzzle(buffers, []) if len(buffers) <= _LARGEST_WHOLE else None
+        self._lead = 0
+        """By how many steps the searches of the whole are ahead of their share."""
+        self._turn = 0
+        self._ambition = 0.5
+        """The share of the way down to the bound that a modest search asks for."""
+
+    @property
+    def height(self) -> int:
+        return -self._tops[0][0]
+
+    def improve(self, enough: int, budget: Budget) -> None:
+        """Make one search, for a packing in which the highest buffer lies lower."""
+        self._turn += 1
+        count = len(self._buffers)
+        lowest = max(self.bound, enough - enough % self._grain)
+        is_modest = self._random.random() < 0.5
+        target = self._modest_target(lowest) if is_modest else lowest
+        window = _WINDOWS[self._turn % len(_WINDOWS)]
+        if self._whole is not None and (self._lead <= 0 or window >= count):
+            self._lead += count * (count // _SMALL + 1) ** 2 // 4
+            free: Sequence[int] = range(count)
+            outcome = self._whole.solve(target, self._random, budget)
+            if outcome.is_impossible:
+                self.bound = target - target % self._grain + self._grain
+        else:
+            self._lead -= window
+            free, fixed = self._timeline.window(self._tops[0][1], window)
+            placed = [(self._buffers[index], self.offsets[index]) for index in fixed]
+            puzzle = _Puzzle([self._buffers[index] for index in free], placed)
+            outcome = puzzle.solve(target, self._random, budget)
+        if is_modest:
+            self._ambition = min(self._ambition * (2 if outcome.offsets else 0.8), 0.5)
+            if self._ambition < 0.02:
+                self._ambition = 0.5
+        if outcome.offsets is not None:
+            self._move(free, outcome.offsets)
+
+    def _modest_target(self, lowest: int) -> int:
+        grains = (self.height - lowest) // self._grain
+        return max(lowest, self.height - self._grain * (1 + int(grains * self._ambition)))
+
+    def _move(self, indexes: Sequence[int], offsets: Sequence[int]) -> None:
+        tops, buffers = self._tops, self._buffers
+        for index, offset in zip(indexes, offsets, strict=True):
+            if offset != self.offsets[index]:
+                self.offsets[index] = offset
+                heappush(tops, (-offset - buffers[index].size, index))
+        while -tops[0][0] != self.offsets[tops[0][1]] + buffers[tops[0][1]].size:
+            heappop(tops)
+
+
+class _Puzzle:
+    """Buffers to place among others that stay, and what earlier searches learned of them."""
+
+    def __init__(self, buffers: Sequence[Buffer], placed: Sequence[tuple[Buffer, int]]) -> None:
+        first, last = min(b.lower for b in buffers), max(b.upper for b in buffers)
+        clipped = [Buffer(max(b.lower, first), min(b.upper, last), b.size) for b, _ in placed]
+        both = in_sections([*buffers, *clipped])
+        self._buffers = both[: len(buffers)]
+        self._obstacles = [
+            Obstacle(lower, upper, offset, offset + size)
+            for (lower, upper, size), (_, offset) in zip(both[len(buffers) :], placed, strict=True)
+        ]
+        self._blame = [1.0] * max(buffer.upper for buffer in both)
+        load = loads(both, len(self._blame))
+        self._crowding = [max(load[lower:upper]) for lower, upper, _ in self._buffers]
+        self._durations = [upper - lower for lower, upper, _ in buffers]
+        self._setup = len(buffers) // 4 + sum(o.upper - o.lower for o in self._obstacles) // 128
+
+    def solve(self, capacity: int, random: Random, budget: Budget) -> Outcome:
+        budget.spend(1 + self._setup)
+        order = self._order(random)
+        self._blame = [1 + (blame - 1) * _MEMORY for blame in self._blame]
+        skyline = Skyline([self._buffers[i] for i in order], self._obstacles, capacity, self._blame)
+        evenly, snugly = random.random() < 0.5, random.random() < 0.3
+        # Mostly short, and now and then much longer, for what no short search can settle.
+        patience = min(int(1 / math.sqrt(1 - random.random())), 64)
+        steps = _STEPS_PER_BUFFER * (len(order) + len(self._blame)) * patience * 2 // 3
+        outcome = skyline.search(evenly, snugly, steps, budget)
+        if outcome.offsets is None:
+            return outcome
+        return Outcome([offset for _, offset in sorted(zip(order, outcome.offsets, strict=True))])
+
+    def _order(self, random: Random) -> list[int]:
+        """Long or large buffers first, and in half the orders those of the fullest sections."""
+        by_crowding, by_area, by_steps = (random.random() < 0.5 for _ in range(3))
+        keys = [
+            (
+                crowding * by_crowding,
+                (duration if by_steps else upper - lower)
+                * (size if by_area else 1)
+                * (1024 + int(512 * random.random())),
+            )
+            for (lower, upper, size), crowding, duration in zip(
+                self._buffers, self._crowding, self._durations, strict=True
+            )
+        ]
+        return sorted(range(len(keys)), key=keys.__getitem__, reverse=True)
