@@ -3,6 +3,7 @@
 It is read from files and nothing is imported, so a submitter can tell it with no pass code loaded.
 """
 
+import os
 from collections.abc import Iterable
 from functools import cache
 from importlib.util import find_spec
@@ -32,11 +33,17 @@ def source_digest(top_level_name: str) -> str:
 def _digest(places: Iterable[Path], labels: Iterable[str]) -> str:
     hasher = blake3("\0".join(labels).encode())
     for place in places:
-        files = [path for path in (place, *place.rglob("*")) if path.suffix in _CODE_SUFFIXES]
-        for path in sorted(files, key=Path.as_posix):
-            hasher.update(path.relative_to(place.parent).as_posix().encode() + b"\0")
-            hasher.update(path.read_bytes().replace(b"\r\n", b"\n") + b"\0")
+        for path in _code_files(str(place)):
+            hasher.update(os.fsencode(place.name + path.removeprefix(str(place))) + b"\0")
+            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                hasher.update(file.readall().replace(b"\r\n", b"\n") + b"\0")
     return hasher.hexdigest(16)
+
+
+def _code_files(place: str) -> list[str]:
+    """Every compile starts with this walk, and on strings it takes a third of pathlib's time."""
+    found = [f"{folder}/{name}" for folder, _, names in os.walk(place) for name in names]
+    return sorted(path for path in (place, *found) if path.endswith(_CODE_SUFFIXES))
 
 
 def _places_of(name: str) -> list[Path]:

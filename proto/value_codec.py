@@ -227,30 +227,24 @@ def _read_attrs(plain: Any, values: list[Any]) -> Attrs:
     return Attrs({expect(name, str): _read_attribute(item, values) for name, item in items})
 
 
-def _write_dim(dim: Any, _: ValueWriter) -> Any:
-    return [to_plain(dim)] if isinstance(dim, Expr) else int(dim)
+def _number_or(kind: type) -> _Wire:
+    """An integer as it is, or a reference in an array of one."""
 
+    def write(value: Any, writer: ValueWriter) -> Any:
+        return [writer._refer(value)] if isinstance(value, kind) else int(value)
 
-def _read_dim(plain: Any, _: list[Any]) -> Any:
-    if type(plain) is tuple and len(plain) == 1:
-        return from_plain(plain[0])
-    return expect(plain, int)
+    def read(plain: Any, values: list[Any]) -> Any:
+        if type(plain) is tuple and len(plain) == 1:
+            return value_at(plain[0], values, kind)
+        return expect(plain, int)
 
-
-def _write_source(source: Any, writer: ValueWriter) -> Any:
-    return [writer._refer(source)] if isinstance(source, Recipe) else int(source)
-
-
-def _read_source(plain: Any, values: list[Any]) -> Any:
-    if type(plain) is tuple and len(plain) == 1:
-        return value_at(plain[0], values, Recipe)
-    return expect(plain, int)
+    return _Wire(write, read)
 
 
 _BOOL, _INT, _TEXT = _scalar(bool), _scalar(int), _scalar(str)
 _INTS, _TEXTS = _scalars(int), _scalars(str)
 _DTYPE = _choice(*DType)
-_DIMS = _array(_nullable(_Wire(_write_dim, _read_dim)))
+_DIMS = _array(_nullable(_number_or(Expr)))
 _ATTRS = _reference(Attrs)
 _PORTS = _reference(tuple)  # A list of ports is an entry, since most descs share a few.
 _DECLARED = _array(_record(Declared, name=_TEXT, arity=_choice("required", "optional", "dynamic")))
@@ -273,7 +267,7 @@ _WEIGHT = _record(
     Weight,
     dtype=_DTYPE,
     shape=_INTS,
-    source=_Wire(_write_source, _read_source),
+    source=_number_or(Recipe),
     fill=_choice("zeros", "ones"),
     readers=_INT,
 )
@@ -324,6 +318,7 @@ _ENTRY_BY_TYPE: dict[type, tuple[str, _Wire]] = {
     TensorDesc: ("tensor_desc", _TENSOR_DESC),
     Weight: ("weight", _WEIGHT),
     Recipe: ("recipe", _RECIPE),
+    Expr: ("dim", _Wire(lambda dim, _: to_plain(dim), lambda plain, _: from_plain(plain))),
     Fact: ("fact", _FACT),
     OpDesc: ("op", _OP_DESC),
 }

@@ -275,6 +275,8 @@ class Graph:
 
     def all_nodes(self) -> list[Node]:
         """The direct nodes, each followed by the nodes of its subgraphs in slot order."""
+        if not self.root._registry:
+            return self.nodes()
         ordered = []
         stack = self.nodes()[::-1]
         while stack:

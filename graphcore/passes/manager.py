@@ -76,20 +76,20 @@ def _applicable(passes: Sequence[Pass], rewriter: Rewriter) -> list[Pass]:
     return [*for_ge, *(item for item in passes if not _is_built_in(item))]
 
 
-class _RuleSet:
-    """The rules of some passes, by the op that they are offered."""
+class _RuleSet(dict[OpDesc, list[tuple[Pass, Rule]]]):
+    """The rules of some passes, by the op that they are offered. It fills as it is asked."""
 
     def __init__(self, passes: Iterable[Pass]) -> None:
         self._all = [(kind, owner, rule) for owner in passes for kind, rule in owner.rules()]
         self._by_kind: dict[tuple[str, bool], list[tuple[Pass, Rule]]] = {}
 
-    def offered(self, desc: OpDesc) -> list[tuple[Pass, Rule]]:
+    def __missing__(self, desc: OpDesc) -> list[tuple[Pass, Rule]]:
         # An op of an opset that is newer than we know may have changed its meaning.
         key = desc.kind, desc.traits is UNKNOWN_OP and desc.domain == "onnx"
         if key not in self._by_kind:
             kinds = () if key[1] else (desc.kind, ANY_OP)
             self._by_kind[key] = [(owner, rule) for kind, owner, rule in self._all if kind in kinds]
-        return self._by_kind[key]
+        return self.setdefault(desc, self._by_kind[key])
 
 
 class _Run:
@@ -125,8 +125,11 @@ class _Run:
                 return self._statistics
             started_at = rewriter.edits
             self._apply(stale, None, None)
-            for node in rewriter.root.all_nodes() if stale.looks_far else ():
-                self._offer(node, far[stale.name])
+            if stale.looks_far:
+                rules = far[stale.name]
+                for node in rewriter.root.all_nodes():
+                    if rules[node.desc]:
+                        self._offer(node, rules)
             # A sweep finishes its own work, while a far-looking rule may enable another.
             swept_at[stale.name] = started_at if stale.looks_far else rewriter.edits
             rounds[stale.name] += rewriter.edits != started_at
@@ -136,7 +139,7 @@ class _Run:
     def _offer(self, node: Node, rules: _RuleSet) -> None:
         if node.erased or node.pinned or node.has_control_edges:
             return
-        for owner, rule in rules.offered(node.desc):
+        for owner, rule in rules[node.desc]:
             if self._apply(owner, rule, node):
                 return
 

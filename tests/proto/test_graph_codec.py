@@ -58,21 +58,22 @@ def test_version_1_is_this_layout(blob):
     monomial = (("", 0),)
     s0 = ((monomial, 1),)
     values = (
-        ("fact", {"dtype": "float32", "shape": ((s0,), None)}),
-        ("attrs", {"_fact": {"value": 0}}),
+        ("dim", s0),
+        ("fact", {"dtype": "float32", "shape": ((0,), None)}),
+        ("attrs", {"_fact": {"value": 1}}),
         ("tensor_desc", {"shape": (-2,), "dtype": "undefined"}),
-        ("ports", ({"name": "__output0", "desc": 2},)),
-        ("op", {"type": "Data", "attrs": 1, "outputs": 3}),
+        ("ports", ({"name": "__output0", "desc": 3},)),
+        ("op", {"type": "Data", "attrs": 2, "outputs": 4}),
         ("weight", {"dtype": "float32", "shape": (2,), "source": 3}),
-        ("attrs", {"value": {"value": 5}}),
-        ("op", {"type": "Constant", "attrs": 6, "outputs": 3}),
+        ("attrs", {"value": {"value": 6}}),
+        ("op", {"type": "Constant", "attrs": 7, "outputs": 4}),
         ("tensor", {"dtype": "int8", "shape": (), "data": b"\x07"}),
-        ("attrs", {"k": (1.5, {"value": 8})}),
-        ("ports", ({"name": "__input0", "desc": 2}, {"name": "__input1", "desc": 2})),
+        ("attrs", {"k": (1.5, {"value": 9})}),
+        ("ports", ({"name": "__input0", "desc": 3}, {"name": "__input1", "desc": 3})),
         (
             "op",
-            {"type": "If", "domain": "onnx", "version": 17, "attrs": 9, "inputs": 10}
-            | {"outputs": 3, "slots": ("then_branch", "else_branch")},
+            {"type": "If", "domain": "onnx", "version": 17, "attrs": 10, "inputs": 11}
+            | {"outputs": 4, "slots": ("then_branch", "else_branch")},
         ),
     )
     root = {
@@ -92,7 +93,7 @@ def test_version_1_is_this_layout(blob):
         "send_events": ((2, 1),),
         "recv_events": ((2, 2),),
     }
-    expected = {"values": values, "descs": column(4, 7, 11), "graphs": (root, {"name": "body"})}
+    expected = {"values": values, "descs": column(5, 8, 12), "graphs": (root, {"name": "body"})}
     assert payload_of(blob) == expected
     assert blob == seal("graph", 1, pack(expected))
 
@@ -210,19 +211,19 @@ def nested_list(depth):
         ((), (), "expected dict"),
         (("more",), 1, "a model cannot have the fields"),
         (("graphs",), (), "needs a root graph"),
-        (("descs",), column(4, 7, 10), "wrong kind"),
-        (("descs",), column(4, 7, -1), "not the position of an earlier value"),
+        (("descs",), column(5, 8, 11), "wrong kind"),
+        (("descs",), column(5, 8, -1), "not the position of an earlier value"),
         (("descs",), b"\0", "not a column"),
-        (("values", 1, 0), "code", "value 1: it is of no known kind"),
-        (("values", 1, 1, "_fact", "value"), 1, "not the position of an earlier value"),
-        (("values", 1, 1, "_fact"), {"tag": 1}, "cannot have the tags"),
-        (("values", 1, 1, "_fact"), nested_list(200), "nested more than"),
-        (("values", 0, 1, "dtype"), "float33", "unknown name 'float33'"),
-        (("values", 0, 1, "shape", 0, 0), "s0", "symbolic dim"),
-        (("values", 4, 1), {}, "not the fields of OpDesc"),
-        (("values", 4, 1, "kind"), "ge.Data", "not the fields of OpDesc"),
-        (("values", 4, 1, "version"), True, "expected int, found bool"),
-        (("values", 5, 1, "shape"), (2.0,), "array of int"),
+        (("values", 2, 0), "code", "value 2: it is of no known kind"),
+        (("values", 2, 1, "_fact", "value"), 2, "not the position of an earlier value"),
+        (("values", 2, 1, "_fact"), {"tag": 1}, "cannot have the tags"),
+        (("values", 2, 1, "_fact"), nested_list(200), "nested more than"),
+        (("values", 1, 1, "dtype"), "float33", "unknown name 'float33'"),
+        (("values", 0, 1), "s0", "symbolic dim"),
+        (("values", 5, 1), {}, "not the fields of OpDesc"),
+        (("values", 5, 1, "kind"), "ge.Data", "not the fields of OpDesc"),
+        (("values", 5, 1, "version"), True, "expected int, found bool"),
+        (("values", 6, 1, "shape"), (2.0,), "array of int"),
         (("graphs", 0, "colour"), 1, "a graph cannot have the fields"),
         (("graphs", 0, "descs"), column(0, 1, 3), "index out of range"),
         (("graphs", 0, "descs"), column(0, 1, -1), "index out of range"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import chain
 
 from graphpool.graphcore.errors import GraphError, InputError
 from graphpool.graphcore.formats.onnx import conventions
@@ -36,6 +37,7 @@ from graphpool.graphcore.op_facts import ONNX, UNKNOWN_OP
 _FIRST_IR_WITH_DEFAULTS = 4
 _GRAPH_TYPES = (pb.AttributeProto.GRAPH, pb.AttributeProto.GRAPHS)
 _WITH_BODIES = {"If", "Loop", "Scan", "SequenceMap"}
+_serialise = pb.AttributeProto.SerializeToString
 
 
 class ModelReader:
@@ -56,9 +58,9 @@ class ModelReader:
         op_type = node.op_type
         if op_type in _WITH_BODIES:
             return self._convert(node, input_count, outputs)
-        attributes = [attribute.SerializeToString() for attribute in node.attribute]
+        attributes = tuple(map(_serialise, node.attribute))
         used = len(outputs) if all(outputs) else tuple(map(bool, outputs))
-        key = (op_type, node.domain, input_count, used, *attributes)
+        key = (op_type, node.domain, input_count, used, attributes)
         desc = self._descs.get(key)
         if desc is None:
             desc = self._convert(node, input_count, outputs)
@@ -107,8 +109,7 @@ class GraphReader:
         self._parent = parent
         self._depth: int = 0 if outer is None else outer._depth + 1
         self._values: dict[str, int] = {"": NONE}
-        self._constants: dict[int, int] = {}
-        """The node of each value that is a constant."""
+        self._producers: list[int] = []
         results = {conventions.RESULT_NAMES: [value.name for value in proto.output]}
         self.flat = FlatGraph(
             model.graph_names.claim(proto.name, proto.name or "graph"), Attrs(results)
@@ -120,14 +121,14 @@ class GraphReader:
         if self._depth > MAX_NESTING:
             raise GraphError(f"subgraphs are nested more than {MAX_NESTING} deep")
         self._read_inputs_and_initializers()
-        nodes = self._model.inliner.expand(self._proto.node)
+        nodes = list(self._model.inliner.expand(self._proto.node))
         first = len(self.flat.descs)
         # Every output is named before any input is looked up, as nodes may be stored in any order.
-        inputs = [self._declare(node) for node in nodes]
-        values, flat = self._values, self.flat
+        inputs = self._declare(nodes)
+        value_of, flat = self._values.__getitem__, self.flat
         for number, names in enumerate(inputs, first):
             try:
-                flat.operands[number] = tuple([values[name] for name in names])
+                flat.operands[number] = tuple(map(value_of, names))
             except KeyError:
                 flat.operands[number] = self._resolve_all(names, number)
             if flat.descs[number].slots:
@@ -198,7 +199,7 @@ class GraphReader:
 
     def _add(self, desc: OpDesc, name: str, original: Original | None) -> int:
         origin = NO_ORIGIN if original is None else self._origin(original)
-        self._define(self.flat.append(desc, (), "", [name], origin), [name])
+        self._define(desc, name, origin)
         return len(self.flat.descs) - 1
 
     def _origin(self, original: Original) -> int:
@@ -206,34 +207,62 @@ class GraphReader:
         originals.append(original)
         return len(originals) - 1
 
-    def _declare(self, node: pb.NodeProto) -> list[str]:
-        inputs, outputs = node.input[:], node.output[:]
-        try:
-            desc = self._model.desc_of(node, len(inputs), outputs)
-        except InputError as error:
-            where = describe_node(
-                node.op_type, node.name or next(iter(outputs), ""), self.flat.name
-            )
-            raise InputError(f"{where}: {error}") from error
-        origin = self._origin(node)
-        self._define(self.flat.append(desc, (), node.name, outputs, origin), outputs)
-        if desc.traits is UNKNOWN_OP:
-            self._model.source.stored_types[origin] = list(map(self._declared.get, outputs))
+    def _declare(self, nodes: list[pb.NodeProto]) -> list[list[str]]:
+        """Add the nodes, a column at a time and unlinked. Returns the names of their inputs."""
+        flat, source = self.flat, self._model.source
+        inputs, outputs = [node.input[:] for node in nodes], [node.output[:] for node in nodes]
+        descs = self._descs_of(nodes, inputs, outputs)
+        origins = range(len(source.originals), len(source.originals) + len(nodes))
+        first_value = len(flat.value_names)
+        source.originals += nodes
+        flat.descs += descs
+        flat.names += [node.name for node in nodes]
+        flat.origins += origins
+        flat.operands += [()] * len(nodes)
+        flat.value_names += chain.from_iterable(outputs)
+        self._name_values(first_value)
+        for desc, origin, names in zip(descs, origins, outputs, strict=True):
+            if desc.traits is UNKNOWN_OP:
+                source.stored_types[origin] = list(map(self._declared.get, names))
         return inputs
+
+    def _descs_of(
+        self, nodes: list[pb.NodeProto], inputs: list[list[str]], outputs: list[list[str]]
+    ) -> list[OpDesc]:
+        descs, desc_of = [], self._model.desc_of
+        for node, operands, results in zip(nodes, inputs, outputs, strict=True):
+            try:
+                descs.append(desc_of(node, len(operands), results))
+            except InputError as error:
+                label = node.name or next(iter(results), "")
+                where = describe_node(node.op_type, label, self.flat.name)
+                raise InputError(f"{where}: {error}") from error
+        return descs
 
     @cached_property
     def _declared(self) -> dict[str, pb.ValueInfoProto]:
         values = (*self._proto.output, *self._proto.value_info)
         return {value.name: value for value in values if value.type.WhichOneof("value")}
 
-    def _define(self, first_value: int, names: Sequence[str]) -> None:
-        """Name the outputs of the last node."""
-        for value, name in enumerate(names, first_value):
-            if name and self._values.setdefault(name, value) != value:
-                where = self.flat.describe(len(self.flat.descs) - 1)
+    def _define(self, desc: OpDesc, name: str, origin: int) -> None:
+        """Add a node that has one output and no input."""
+        self._name_values(self.flat.append(desc, (), "", [name], origin))
+
+    def _name_values(self, first: int) -> None:
+        flat, claim = self.flat, self._values.setdefault
+        for value, name in enumerate(flat.value_names[first:], first):
+            if claim(name, value) != value and name:
+                where = flat.describe(flat.producers()[value])
                 raise GraphError(f"{where}: its output {name!r} is defined a second time")
-        if self.flat.descs[-1].traits.constant:
-            self._constants[first_value] = len(self.flat.descs) - 1
+
+    def _producer(self, value: int) -> int:
+        """Few graphs have bodies, so this table is made only as far as those need it."""
+        known = self._producers
+        if value >= len(known):
+            start = known[-1] + 1 if known else 0
+            added = enumerate(self.flat.descs[start:], start)
+            known += [node for node, desc in added for _ in desc.outputs]
+        return known[value]
 
     def _resolve_all(self, names: Sequence[str], reader: int | None) -> tuple[int, ...]:
         operands = []
@@ -257,12 +286,12 @@ class GraphReader:
         value = outer._resolve(name)
         if value is None:
             return None
-        if value in outer._constants:  # A copy, so that the body can fold it.
-            node = outer._constants[value]
+        node = outer._producer(value)
+        if outer.flat.descs[node].traits.constant:  # A copy, so that the body can fold it.
             desc, origin = outer.flat.descs[node], outer.flat.origins[node]
         else:
             desc, origin = capture_op(self._parent.capture(value)), NO_ORIGIN
-        self._define(self.flat.append(desc, (), "", [name], origin), [name])
+        self._define(desc, name, origin)
         return self._values[name]
 
     def _read_bodies(self, number: int, node: pb.NodeProto) -> None:
