@@ -1,10 +1,11 @@
 """If, Case and While become labels and jumps inside their subgraphs, which run in slot order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphpool.graphcore.errors import GraphError
 from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.attrs import EmptyList
 from graphpool.graphcore.ir.descs import OpDesc, TensorDesc
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
@@ -43,7 +44,17 @@ def needs_labels(parent: Node) -> bool:
     if control == "case" and count == 1:
         return False
     _check_ends(parent, bodies)
+    for body in bodies:
+        for node in body.nodes():
+            _activated(node)
     return True
+
+
+def _activated(node: Node) -> Iterable[object]:
+    labels = node.attrs.get(ACTIVATES, ())
+    if not isinstance(labels, tuple | EmptyList):
+        raise GraphError(f"{node}: its `{ACTIVATES}` must be a list of labels, not {labels!r}")
+    return labels
 
 
 def _check_ends(parent: Node, bodies: list[Graph]) -> None:
@@ -105,7 +116,7 @@ class _Body:
         active = self._prepend(op, name)
         active.set_attrs(_switch_branch_node_label=active.name)
         used = {node.attrs.get(STREAM_LABEL) for node in self._nodes}
-        used -= {label for node in self._nodes for label in node.attrs.get(ACTIVATES, ())}
+        used -= {label for node in self._nodes for label in _activated(node)}
         if idle := sorted(label for label in used if label and isinstance(label, str)):
             active.set_attrs(**{ACTIVATES: idle})
         for head in filter(_is_head, self._nodes):

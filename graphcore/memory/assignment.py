@@ -12,7 +12,7 @@ from graphpool.graphcore.ir.descs import Port
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.memory.arena import ALIGNMENT, aligned, plan_arena
 from graphpool.graphcore.memory.mark_same_address import fixed_outputs
-from graphpool.graphcore.memory.output_sizes import output_sizes, value_length
+from graphpool.graphcore.memory.output_sizes import output_sizes, require_addressable, value_length
 from graphpool.graphcore.memory.plan import (
     NO_OFFSET,
     Alias,
@@ -68,6 +68,7 @@ class _Assigner:
             for value in self._values
             if (size := sizes_of(value.node.desc)[value.index]) is not None
         }
+        require_addressable(root.all_nodes(), self._sizes)
         schedule = self._schedule = Schedule(root)
         self._sharing = Sharing(schedule, self._statics, self._references, self._sizes)
 

@@ -86,6 +86,38 @@ def test_f2_a_dump_that_passed_through_windows_is_read(encoding, files):
     assert source.to_proto(source.model) == message(TEXT)
 
 
+def nested(depth):
+    value = "i: 1"
+    for _ in range(depth):
+        value = f"func {{ {attr('inner', value)} }}"
+    return graph(op("a", rest=attr("outer", value)))
+
+
+def test_f5_the_warning_names_the_first_unknown_field(files, caplog):
+    read_source(files.put(graph(op("a", "Data", rest='inptu: "b:0"')).encode(), "m.txt"))
+    assert 'has no field named "inptu"' in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        (op("a", desc=f'dtype: DT_INT8 shape {{ dim: {2**62} }} layout: "ND"', outputs=5), "2^62"),
+        (op("a", rest=f"workspace_bytes: {[2**63 - 1] * 3}"), "2^62"),
+        (
+            op("call", "PartitionedCall", rest='subgraph_name: "f"'),
+            "`_active_label_list` must be a list",
+        ),
+    ],
+    ids=["outputs", "workspaces", "labels"],
+)
+def test_a_file_that_reads_but_makes_no_sense_gets_exit_2_and_the_cause(node, cause, files):
+    sink = op("a", "NetOutput", rest=attr("_active_label_list", "i: 1"), outputs=0)
+    outcome = run("compile", files.put(message(graph(node), graph(sink, name="f"))))
+    assert outcome.exit_code == 2
+    assert cause in outcome.stderr
+    assert "node 'a'" in outcome.stderr
+
+
 def run(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)))
 
@@ -112,6 +144,9 @@ def run(*arguments):
         ("m.txt", b"numpy>=2\n", "not a GE text dump"),
         ("m.txt", b"a {" * 5000, "not a GE text dump"),
         ("m.txt", b"\x80", "not text"),
+        ("m.txt", nested(40).encode(), "nested too deeply"),
+        ("m.txt", b'name: "' + b"weight" * 999, "1:7 .* missing ending quote"),
+        ("m.air", TEXT.encode(), "give it the extension .txt"),
     ],
     ids=lambda item: item if isinstance(item, str) else "",
 )

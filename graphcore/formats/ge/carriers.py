@@ -3,6 +3,7 @@
 import codecs
 import logging
 import mmap
+import re
 import stat
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from graphpool.graphcore.formats.ge.short_keys import expand_keys
 from graphpool.graphcore.formats.weights import FileRange, FileStamp
 
 _LFS_POINTER = b"version https://git-lfs"
+_START_OF_DUMP = re.compile(rb"\s*(name:|version:|graph\s*\{)")
+_QUOTED_LINE = re.compile(r"(?s)(?<=\d : )'.*?': (?=[A-Z])")
 _LONGEST_COMPLAINT = 200
 
 _log = logging.getLogger(__name__)
@@ -57,7 +60,7 @@ def as_text(model: Message, path: Path) -> bytes:
     size = model.ByteSize()
     model.DiscardUnknownFields()
     if model.ByteSize() != size:
-        _skip_opaque_fields(model, path)
+        _skip_opaque_fields(model, str(path))
     return text_format.MessageToString(model, as_utf8=False).encode()
 
 
@@ -67,31 +70,49 @@ def _from_bytes(data: bytes) -> Message:
     except DecodeError as error:
         if data.startswith(container.MAGIC):
             raise InputError("it is an .om file: give it that extension") from error
+        if _START_OF_DUMP.match(data):
+            raise InputError("it is a text dump: give it the extension .txt") from error
         raise InputError("the file is truncated or damaged, or is not a GE model") from error
 
 
 def _from_text(data: bytes, path: Path) -> Message:
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-        try:
-            return text_format.Parse(text, ModelDef())
-        except text_format.ParseError as error:
-            if "has no field named" not in str(error):
-                raise
-        model = text_format.Parse(text, ModelDef(), allow_unknown_field=True)
+        model, skipped = _parsed(data.decode("utf-16" if is_wide else "utf-8-sig"))
+        # The text parser takes deeper nesting than the binary one, which has to read it back.
+        ModelDef.FromString(model.SerializeToString())
     except UnicodeDecodeError as error:
-        raise InputError("it is not text; a binary GE model ends in .air or .om") from error
-    except (text_format.ParseError, RecursionError) as error:
-        complaint = str(error)[:_LONGEST_COMPLAINT]
-        raise InputError(f"it is truncated, or is not a GE text dump: {complaint!r}") from error
-    if model.graph:
-        _skip_opaque_fields(model, path)
+        raise InputError(
+            f"it is not text in UTF-8 or UTF-16, at byte {error.start}; a binary GE model ends in "
+            ".air or .om"
+        ) from error
+    except text_format.ParseError as error:
+        raise InputError(f"it is truncated, or is not a GE text dump: {_cause(error)}") from error
+    except (DecodeError, RecursionError) as error:
+        raise InputError("it is not a GE text dump: its fields are nested too deeply") from error
+    if skipped and model.graph:
+        _skip_opaque_fields(model, f"{path}: {skipped}")
     return model
 
 
-def _skip_opaque_fields(model: Message, path: Path) -> None:
-    _log.warning("%s: `attr_groups` and unknown fields are skipped; only .air keeps them", path)
+def _parsed(text: str) -> tuple[Message, str]:
+    """The model, and the complaint about its first unknown field, which may be a typing error."""
+    try:
+        return text_format.Parse(text, ModelDef()), ""
+    except text_format.ParseError as error:
+        if "has no field named" not in str(error):
+            raise
+        skipped = _cause(error)
+    return text_format.Parse(text, ModelDef(), allow_unknown_field=True), skipped
+
+
+def _cause(error: text_format.ParseError) -> str:
+    """Without the line that the parser quotes before it, which may hold a whole weight."""
+    return repr(_QUOTED_LINE.sub("", str(error), count=1)[:_LONGEST_COMPLAINT])
+
+
+def _skip_opaque_fields(model: Message, where: str) -> None:
+    _log.warning("%s: `attr_groups` and unknown fields are skipped; only .air keeps them", where)
     for message in nested_messages(model):
         if hasattr(message, "attr_groups"):
             message.ClearField("attr_groups")
