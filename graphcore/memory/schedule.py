@@ -12,25 +12,32 @@ class Schedule:
 
     def __init__(self, root: Graph) -> None:
         self.nodes: list[Node] = []
-        stack = running_order(root)[::-1]
+        stack = [iter(running_order(root))]
         while stack:
-            node = stack.pop()
-            self.nodes.append(node)
-            for body in reversed(node.subgraphs):
-                if body is not None:
-                    stack += running_order(body)[::-1]
+            for node in stack[-1]:
+                self.nodes.append(node)
+                if node.subgraphs:
+                    stack += map(iter, map(running_order, filter(None, node.subgraphs[::-1])))
+                    break
+            else:
+                stack.pop()
         self.start = {node: step for step, node in enumerate(self.nodes)}
         self.end: dict[Node, int] = {}
         """The step after a node and all of its subgraphs."""
         self.graph_end: dict[Graph, int] = {}
-        for node in reversed(self.nodes):
-            inner = [self.graph_end[body] for body in node.subgraphs if body in self.graph_end]
-            self.end[node] = max([self.start[node] + 1, *inner])
-            self.graph_end.setdefault(node.graph, self.end[node])
+        for node, step in reversed(self.start.items()):
+            end = step + 1
+            for body in node.subgraphs:
+                end = end if body is None else max(end, self.graph_end.get(body, 0))
+            self.end[node] = end
+            if node.graph not in self.graph_end:
+                self.graph_end[node.graph] = end
 
     def repeated_ranges(self) -> list[tuple[int, int]]:
         """The disjoint ranges of steps that a back edge makes run again, in order."""
         ranges: list[tuple[int, int]] = []
+        if not any(node.desc.traits.back_edge for node in self.nodes):
+            return ranges
         # How many loops each node lies in. A node that no back edge reaches runs once.
         depths: dict[Node, int] = {}
         for node in self.nodes:
@@ -54,9 +61,12 @@ class Schedule:
 
 def running_order(graph: Graph) -> list[Node]:
     """The direct nodes in stored order, with each late predecessor moved up."""
+    nodes = graph.nodes()
+    if _is_in_order(nodes):
+        return nodes
     order: dict[Node, None] = {}
     entered = set()
-    stack = graph.nodes()[::-1]
+    stack = nodes[::-1]
     while stack:
         node = stack[-1]
         if node in entered:
@@ -65,3 +75,15 @@ def running_order(graph: Graph) -> list[Node]:
         entered.add(node)
         stack += [other for other in reversed(ordering_predecessors(node)) if other not in entered]
     return list(order)
+
+
+def _is_in_order(nodes: list[Node]) -> bool:
+    done: set[Node] = set()
+    for node in nodes:
+        for anchor in node.inputs:
+            if anchor.peer is not None and anchor.peer.node not in done:
+                return False
+        if node.has_control_edges and not done.issuperset(node.in_control_nodes()):
+            return False
+        done.add(node)
+    return True
