@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from graphpool.api.batch.running import batch as batch
     from graphpool.api.batch.summary import BatchResult as BatchResult
     from graphpool.api.compiling import compile as compile
+    from graphpool.api.diffing import diff as diff
     from graphpool.api.options import CompileOptions as CompileOptions
     from graphpool.api.packing import pack as pack
     from graphpool.api.pool import Job as Job
@@ -38,6 +39,7 @@ _HOMES = {
     "compile": "api.compiling",
     "CompileOptions": "api.options",
     "pack": "api.packing",
+    "diff": "api.diffing",
     "Job": "api.pool",
     "JobStatus": "api.pool",
     "Pool": "api.pool",

@@ -27,6 +27,9 @@ class Source(Protocol):
     def declared_types(self) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
         """The name and the type, as text, of each input and of each output."""
 
+    def withheld_bytes(self, slot: int) -> bytes:
+        """The serialised attribute that a `Withheld` stands for."""
+
     def require_valid_nodes(self) -> None:
         """Make the checks that are too slow for every read. Raises `InputError`."""
 

@@ -13,7 +13,7 @@ def in_topological_order(graph: FlatGraph) -> FlatGraph:
     if not graph.controls and all(not operands or max(operands) < own for operands, own in pairs):
         return graph
 
-    order = _producers_first(graph)
+    order = producers_first(graph)
     nodes = {old: new for new, old in enumerate(order)}
     old_values = [value for old in order for value in range(*first_values[old : old + 2])]
     values = {old: new for new, old in enumerate([NONE, *old_values], NONE)}
@@ -36,7 +36,7 @@ def in_topological_order(graph: FlatGraph) -> FlatGraph:
     )
 
 
-def _producers_first(graph: FlatGraph) -> list[int]:
+def producers_first(graph: FlatGraph) -> list[int]:
     producers = graph.producers()
     order: dict[int, None] = {}
     entered = set()

@@ -8,6 +8,7 @@ import click
 from graphpool.cli.batching import batch_command
 from graphpool.cli.common import warn
 from graphpool.cli.compiling import compile_command
+from graphpool.cli.diffing import diff_command
 from graphpool.cli.farm import up_command, worker_command, workers_command
 from graphpool.cli.inspecting import inspect_command, passes_command, replay_command
 from graphpool.cli.jobs import (
@@ -87,6 +88,7 @@ for _command in (
     batch_command,
     verify_command,
     inspect_command,
+    diff_command,
     passes_command,
     replay_command,
     worker_command,

@@ -62,6 +62,9 @@ class GeSource:
             [(references[value], types[value]) for value in results or root.outputs],
         )
 
+    def withheld_bytes(self, slot: int) -> bytes:
+        return self.withheld[slot]
+
     def require_valid_nodes(self) -> None:
         """GE's ops have no schemas to check against."""
 

@@ -12,6 +12,7 @@ from graphpool.graphcore.formats.onnx.schema import pb
 from graphpool.graphcore.formats.onnx.validity import require_valid_nodes
 from graphpool.graphcore.formats.source import ModelFormat
 from graphpool.graphcore.formats.weights import WeightStore
+from graphpool.graphcore.ir.attrs import Withheld
 from graphpool.graphcore.ir.flat import FlatModel
 
 Original: TypeAlias = pb.NodeProto | pb.TensorProto | pb.ValueInfoProto | pb.GraphProto
@@ -50,6 +51,9 @@ class OnnxSource:
         graph = self.proto.graph
         inputs = [(value.name, type_text(value.type)) for value in graph.input]
         return inputs, [(value.name, type_text(value.type)) for value in graph.output]
+
+    def withheld_bytes(self, slot: int) -> bytes:
+        return self.attributes.write("", Withheld(slot)).SerializeToString()
 
     def require_valid_nodes(self) -> None:
         nodes = (item for item in self.originals if isinstance(item, pb.NodeProto))

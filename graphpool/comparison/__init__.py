@@ -1,0 +1,1 @@
+"""Comparing two models without running them."""
