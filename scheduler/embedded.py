@@ -14,8 +14,12 @@ from graphpool.scheduler.database import Database, StateError, connect, home_fol
 from graphpool.scheduler.history import History
 from graphpool.scheduler.home import OnProgress, Outcome, Progress, TaskRun, Ticket, this_process
 from graphpool.scheduler.local_cache import LocalCache
+from graphpool.scheduler.local_claims import Claims
 from graphpool.scheduler.local_history import file_units
 from graphpool.scheduler.variables import SqliteStore, VarManager, reserve_private
+
+_MOST_CLAIMS = 1024
+"""Of a job's largest units. The system searches all the locks on a file to add one."""
 
 _log = logging.getLogger("graphpool")
 
@@ -47,15 +51,20 @@ class _Run:
             self._database, self._cache = database, LocalCache(database)
             if ticket.session.session is not None:
                 self._manager = VarManager(SqliteStore(database))
+        shares_work = self._cache is not None and ticket.use_cache
+        claims = Claims(home_folder() if shares_work else None)
+        self._claims = resources.enter_context(closing(claims))
 
     def finish(self, job: bytes) -> Outcome:
         options, manager = self._ticket.session, self._manager
         opened = None if manager is None else manager.open(options)
         key = content_key(job)
+        self._claims.wait_for(key, lambda: self._check_deadline("queued"))
         result = self._cached([key]).get(key)
         if result is None:
             result = self._compile(job)
             self._store({key: result})
+        self._claims.release([key])
         with self._stage(Progress("reserve")):
             requests = Requests.decode(Compiled.decode(result).requests)
             if manager is None:
@@ -76,23 +85,39 @@ class _Run:
     def _compile(self, job: bytes) -> bytes:
         # A job that is in the cache needs no pass code.
         from graphpool.scheduler import stages
-        from graphpool.scheduler.local_workers import compile_units
 
         with self._stage(Progress("prepare")):
             layout, units = stages.prepare(job)
         results = self._cached(units)
-        missing = {key: unit for key, unit in units.items() if key not in results}
+        missing = [key for key in units if key not in results]
         with self._stage(Progress("compile", len(results), len(units))):
-            try:
-                for key, result, task in compile_units(missing, self._workers):
-                    results[key] = result
-                    self._tasks.append(task)
-                    self._report(Progress("compile", len(results), len(units)))
-            finally:  # What is done stays done, even if the run is interrupted.
-                self._keep({key: results[key] for key in missing if key in results})
-        self._compiled = len(missing)
+            theirs = {key for key in missing[:_MOST_CLAIMS] if not self._claims.take(key)}
+            self._compile_units([key for key in missing if key not in theirs], units, results)
+            # Whoever holds a unit waits for nothing, so no two processes wait for each other.
+            self._claims.release(missing[:_MOST_CLAIMS])
+            for key in theirs:
+                self._claims.wait_for(key, lambda: self._check_deadline("compile"))
+                self._claims.release([key])
+            self._compile_units([key for key in missing if key in theirs], units, results)
         with self._stage(Progress("link", len(units), len(units))):
             return stages.link(job, layout, results).result
+
+    def _compile_units(
+        self, keys: list[str], units: Mapping[str, bytes], results: dict[str, bytes]
+    ) -> None:
+        """Adds them to `results`. Another process may have finished some since the last look."""
+        from graphpool.scheduler.local_workers import compile_units
+
+        results |= self._cached(keys) if keys else {}
+        missing = {key: units[key] for key in keys if key not in results}
+        try:
+            for key, result, task in compile_units(missing, self._workers):
+                results[key] = result
+                self._tasks.append(task)
+                self._report(Progress("compile", len(results), len(units)))
+        finally:  # What is done stays done, even if the run is interrupted.
+            self._keep({key: results[key] for key in missing if key in results})
+        self._compiled += len(missing)
 
     def _keep(self, results: Mapping[str, bytes]) -> None:
         # A failure has no summary and is not kept: a plug-in may fail for a reason that no key
@@ -102,7 +127,8 @@ class _Run:
         self._store({key: results[key] for key in fingerprints})
         with self._carrying_on_without_the_cache():
             if self._database is not None and self._cache is not None and fingerprints:
-                self._history = file_units(self._database, fingerprints.values())
+                filed = file_units(self._database, fingerprints.values())
+                self._history = {**self._history, **filed}
 
     @contextmanager
     def _stage(self, progress: Progress) -> Iterator[None]:
@@ -114,11 +140,14 @@ class _Run:
             self._tasks.append(TaskRun(progress.stage, this_process(), began, began + seconds))
 
     def _report(self, progress: Progress) -> None:
-        timeout = self._ticket.timeout
-        if timeout is not None and time.monotonic() - self._started > timeout:
-            raise PoolError(f"the deadline of {timeout:g} s passed at the stage {progress.stage!r}")
+        self._check_deadline(progress.stage)
         if self._on_progress is not None:
             self._on_progress(progress)
+
+    def _check_deadline(self, stage: str) -> None:
+        timeout = self._ticket.timeout
+        if timeout is not None and time.monotonic() - self._started > timeout:
+            raise PoolError(f"the deadline of {timeout:g} s passed at the stage {stage!r}")
 
     def _cached(self, keys: Iterable[str]) -> dict[str, bytes]:
         with self._carrying_on_without_the_cache():

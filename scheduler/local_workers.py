@@ -1,5 +1,6 @@
 """Compiling units in this process, or on local processes."""
 
+import signal
 import time
 from collections.abc import Iterator, Mapping
 
@@ -18,14 +19,11 @@ def compile_units(units: Mapping[str, bytes], workers: int) -> Iterator[tuple[st
         return
 
     import multiprocessing
-    import signal
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
     # Forked workers start with the passes loaded, and never run the caller's main module again.
     context = multiprocessing.get_context("fork")
-    processes = ProcessPoolExecutor(
-        workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    )
+    processes = ProcessPoolExecutor(workers, context, _leave_signals_to_the_parent)
     batch = -(-len(units) // (workers * _BATCHES_PER_WORKER))
     try:
         yield from processes.map(_compile, units.items(), chunksize=batch)
@@ -33,6 +31,11 @@ def compile_units(units: Mapping[str, bytes], workers: int) -> Iterator[tuple[st
         raise CompileError("a local worker died, perhaps for lack of memory") from error
     finally:
         processes.shutdown(cancel_futures=True)
+
+
+def _leave_signals_to_the_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _compile(item: tuple[str, bytes]) -> tuple[str, bytes, TaskRun]:
