@@ -5,17 +5,20 @@ import os
 import platform
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 from rich.console import Console
 
-from benchmarks.contest import CACHED, COLD, PROJECT, Contest
+from benchmarks.contest import Contest, Race
 from benchmarks.processes import RunError
-from benchmarks.tables import model_table, node_table, runtime_table, target_table
+from benchmarks.quality import results_for
+from benchmarks.tables import node_table, race_table, runtime_table, target_table
 from benchmarks.targets import judge, judge_results
+from benchmarks.tools import PROJECT, Tools
 
 CORPUS = PROJECT.parent / "shared" / "corpus" / "onnx"
 PEERS = {
@@ -26,6 +29,7 @@ PEERS = {
     "ort-basic": "onnxruntime",
 }
 """Each peer's name in `peers.py`, and the package that it comes in."""
+PARTS = ("corpus", "edits", "batch", "start", "scale")
 _TWINS = ("_edited", "_retrained")
 
 
@@ -65,51 +69,77 @@ def _setting(peers: list[str]) -> dict[str, Any]:
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--model", "names", multiple=True, help="A corpus model by name. Repeatable.")
+@click.option(
+    "--part", "parts", multiple=True, type=click.Choice(PARTS), help="Only this part. Repeatable."
+)
+@click.option("--model", "names", multiple=True, help="Only this corpus model. Repeatable.")
 @click.option(
     "--peer", "peers", multiple=True, type=click.Choice(PEERS), help="A peer. Repeatable."
 )
 @click.option("--repeats", default=5, type=click.IntRange(min=1), help="Runs of each tool.")
 @click.option(
     "--time-limit",
-    default=90.0,
+    default=60.0,
     type=click.FloatRange(min=0, min_open=True),
-    help="Seconds for one run. A peer whose runs add up to this is not run again.",
+    help="Seconds for a peer's run. One whose runs add up to this is not run again.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+@click.option(
+    "--json", "json_file", type=click.File("w"), metavar="F", help="Also write every figure to F."
+)
 def main(
-    names: tuple[str, ...], peers: tuple[str, ...], repeats: int, time_limit: float, as_json: bool
+    parts: tuple[str, ...],
+    names: tuple[str, ...],
+    peers: tuple[str, ...],
+    repeats: int,
+    time_limit: float,
+    json_file: TextIO | None,
 ) -> None:
-    """Time graphpool beside other optimisers: by default all of them, on every distinct model.
+    """Time graphpool beside other optimisers: by default all of them, in every part.
 
     The exit status is 1 if graphpool failed or wrote a wrong model.
     """
     models, rivals = _choose(names), list(dict.fromkeys(peers or PEERS))
     setting = _setting(rivals)
-    output = Console(width=None if sys.stdout.isatty() else 160, quiet=as_json, highlight=False)
+    output = Console(width=None if sys.stdout.isatty() else 160, highlight=False)
     output.print(", ".join(f"{name} {value}" for name, value in setting.items()), end="\n\n")
-    results = {}
+    races = {}
     with tempfile.TemporaryDirectory() as scratch:
-        contest = Contest(CORPUS / "peers.py", rivals, repeats, time_limit, Path(scratch))
+        contest = Contest(Tools(CORPUS / "peers.py", Path(scratch), time_limit), rivals, repeats)
         try:
             contest.warm_up()
         except RunError as error:
             raise click.ClickException(str(error)) from error
-        for model in models:
-            click.echo(f"Running {model.stem}", err=True)
-            result = results[model.stem] = contest.on(model)
-            result |= {"best_peer": _best_peer(model.stem), "results": contest.results_for(model)}
-            output.print(model_table(model.stem, result))
-            output.print(runtime_table(model.stem, result["results"]))
-    targets = [*judge(results), *judge_results(results)]
-    output.print(node_table(results))
+        for name, race in _races(contest, parts or (PARTS[:1] if names else PARTS), models):
+            races[name] = race
+            output.print(race_table(name, race))
+            if "results" in race:
+                output.print(runtime_table(name, race["results"]))
+    corpus = {name: race for name, race in races.items() if "results" in race}
+    targets = [*judge(races), *judge_results(corpus)]
+    if corpus:
+        output.print(node_table(corpus))
     output.print(target_table(targets))
-    if as_json:
-        document = {"format": 1, "setting": setting, "models": results, "targets": targets}
-        click.echo(json.dumps(document, indent=2))
-    ours = [result["tools"][tool] for result in results.values() for tool in (COLD, CACHED)]
-    ours += [row for result in results.values() for row in result["results"].values()]
-    sys.exit(int(any(entry["problem"] for entry in ours)))
+    if json_file is not None:
+        document = {"format": 1, "setting": setting, "races": races, "targets": targets}
+        json.dump(document, json_file, indent=2)
+    rows = [(tool, row) for race in races.values() for tool, row in race["tools"].items()]
+    ours = [row for tool, row in rows if tool not in PEERS]
+    ours += [row for race in corpus.values() for row in race["results"].values()]
+    sys.exit(int(any(row["problem"] for row in ours)))
+
+
+def _races(contest: Contest, parts: Sequence[str], models: list[Path]) -> Iterator[Race]:
+    for model in models if "corpus" in parts else ():
+        race = contest.on(model) | {"best_peer": _best_peer(model.stem)}
+        yield model.stem, race | {"results": results_for(contest.tools, model, contest.repeats)}
+    others = {
+        "edits": contest.edits(CORPUS),
+        "batch": contest.batch(CORPUS),
+        "start": contest.start(),
+        "scale": contest.scale(),
+    }
+    for part, races in others.items():
+        yield from races if part in parts else ()
 
 
 if __name__ == "__main__":

@@ -1,138 +1,131 @@
-"""Run graphpool and its peers on a model, in turns, and check what each wrote."""
+"""The races that `make bench` holds. The first entry of each is what the others are set against."""
 
-import json
-import os
 import shutil
-import statistics
-import subprocess
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from benchmarks.processes import RunError, Usage, measure
+from benchmarks.processes import RunError, Usage
+from benchmarks.race import Entry, race
+from benchmarks.tools import Tools, run_module
 
-PROJECT = Path(__file__).resolve().parents[1]
+Race: TypeAlias = tuple[str, dict[str, Any]]
+
 COLD = "graphpool cold"
 CACHED = "graphpool cached"
-_WARM_UP_LIMIT = 120
+TWO_WORKERS = "graphpool cold, --workers 2"
+HELP = "graphpool --help"
+BARE_PYTHON = "python -c pass"
 
-ORIGINAL = "original"
-CONTROL = "original again"
-DEFAULT = "graphpool"
-UNSPLIT = "--no-split"
-RAISED = "--opset 23"
-_VARIANTS = {
-    DEFAULT: [],
-    UNSPLIT: ["--no-split"],
-    RAISED: ["--opset=23"],
-    f"{RAISED}, loose attention": ["--opset=23", "--passes=default,attention(loose=true)"],
-}
+EDITS = "llama32_ts, then its twins"
+BATCH = "The corpus as one batch"
+START = "Starting"
+KV_DECODER = "Decoder with key and value caches"
 
-
-@dataclass
-class Entry:
-    """How one tool did on one model."""
-
-    runs: list[Usage] = field(default_factory=list)
-    nodes: int | None = None
-    problem: str | None = None
-
-    def summary(self) -> dict[str, Any]:
-        spreads = {
-            name: {"median": statistics.median(values), "min": min(values), "max": max(values)}
-            for name, values in zip(Usage._fields, zip(*self.runs, strict=True), strict=False)
-        }
-        return {"runs": len(self.runs), **spreads, "nodes": self.nodes, "problem": self.problem}
+DEEP = 174
+"""Layers of the example decoder that make as many nodes as `llama126_ts` has."""
+DEPTHS = (DEEP // 10, DEEP // 3, DEEP, 10 * DEEP)
 
 
-@dataclass
+def scale_race(layers: int, *, varied: bool) -> str:
+    return f"{layers:,} {'different' if varied else 'equal'} layers"
+
+
+@dataclass(frozen=True)
 class Contest:
-    peer_script: Path
+    tools: Tools
     peers: Sequence[str]
     repeats: int
-    limit: float
-    scratch: Path
-
-    @property
-    def tools(self) -> list[str]:
-        return [COLD, CACHED, *self.peers]
 
     def warm_up(self) -> None:
         """Run each tool once, so that none is timed compiling its bytecode or reading its files."""
-        model = self.scratch / "warm-up.onnx"
-        _run_module("examples.transformer", model, "--layers=4")
-        for tool in self.tools:
+        for label, entry in self._entries(self._generate("--layers=4"), self.peers).items():
             try:
-                self._run(tool, model, _WARM_UP_LIMIT)
+                entry.run()
             except RunError as error:
-                raise RunError(f"{tool} fails on the example model: {error}") from error
+                raise RunError(f"{label} fails on the example model: {error}") from error
 
     def on(self, model: Path) -> dict[str, Any]:
-        """Take turns, so that a change in the machine's load falls on all tools alike."""
-        entries = {tool: Entry() for tool in self.tools}
-        for _ in range(self.repeats):
-            for tool, entry in entries.items():
-                spent = sum(run.wall_seconds for run in entry.runs)
-                if entry.problem or (tool in self.peers and spent >= self.limit):
-                    continue
-                try:
-                    entry.runs.append(self._run(tool, model, self.limit))
-                except RunError as error:
-                    entry.problem = str(error)
+        return race(self._entries(model, self.peers), self.repeats)
 
-        finished = [tool for tool, entry in entries.items() if not entry.problem]
-        printed = _run_module("benchmarks.check", model, *map(self._output, finished))
-        original, *records = json.loads(printed)
-        for tool, record in zip(finished, records, strict=True):
-            entries[tool].nodes, entries[tool].problem = record["nodes"], record["problem"]
-        tools = {tool: entry.summary() for tool, entry in entries.items()}
-        return {"nodes": original["nodes"], "tools": tools}
+    def edits(self, corpus: Path) -> Iterator[Race]:
+        first = corpus / "llama32_ts.onnx"
+        entries = {COLD: self._compile(COLD, first)}
+        for twin in ("retrained", "edited"):
+            model = first.with_stem(f"{first.stem}_{twin}")
+            entries[f"graphpool, {twin}"] = self._compile(twin, model, cold=False)
+        yield EDITS, race(entries, self.repeats)
 
-    def results_for(self, model: Path) -> dict[str, Any]:
-        """The nodes that graphpool leaves under several options, and how each result then runs."""
-        paths = {ORIGINAL: model}
-        rows: dict[str, Any] = {}
-        for name, options in _VARIANTS.items():
-            try:
-                self._run(name, model, self.limit, options)
-                paths[name] = self._output(name)
-            except RunError as error:
-                rows[name] = {"nodes": None, "problem": str(error)}
-        records = json.loads(_run_module("benchmarks.check", *paths.values()))
-        rows = dict(zip(paths, records, strict=True)) | rows
-        timed = {n: path for n, path in paths.items() if n != UNSPLIT and not rows[n]["problem"]}
-        timed[CONTROL], rows[CONTROL] = model, dict(rows[ORIGINAL])
-        printed = _run_module("benchmarks.runtime", str(self.repeats), *timed.values())
-        for name, figures in zip(timed, json.loads(printed), strict=True):
-            rows[name] |= figures
-        return rows
+    def batch(self, corpus: Path) -> Iterator[Race]:
+        models = sorted(corpus.glob("*.onnx"))
+        entries = {}
+        for label in (COLD, CACHED):
+            folder = self.tools.scratch / label
+            run = partial(self.tools.graphpool, "batch", *models, "-o", folder)
+            outputs = {model: folder / model.name for model in models}
+            entries[label] = Entry(self._from_nothing(run) if label == COLD else run, outputs)
+        if "onnxsim" in self.peers:
+            each = [self._peer("onnxsim", model) for model in models]
+            outputs = {model: path for entry in each for model, path in entry.outputs.items()}
+            entries["onnxsim"] = Entry(partial(_in_turn, each), outputs, self.tools.limit)
+        yield BATCH, race(entries, self.repeats)
 
-    def _output(self, tool: str) -> Path:
-        return self.scratch / f"{tool}.onnx"
-
-    def _run(self, tool: str, model: Path, limit: float, options: Sequence[str] = ()) -> Usage:
-        home, output = self.scratch / "home", self._output(tool)
-        output.unlink(missing_ok=True)
-        if tool == COLD:
-            shutil.rmtree(home, ignore_errors=True)
-        command: list[str | Path]
-        if tool in self.peers:
-            command = [sys.executable, self.peer_script, tool, model, output]
-        else:
-            command = [Path(sys.executable).with_name("graphpool"), "compile", model, "-o", output]
-            command += options
-        environment = {
-            name: value
-            for name, value in os.environ.items()
-            if name != "PYTHONDONTWRITEBYTECODE" and not name.startswith("GRAPHPOOL_")
+    def start(self) -> Iterator[Race]:
+        entries = {
+            HELP: Entry(partial(self.tools.graphpool, "--help")),
+            BARE_PYTHON: Entry(partial(self.tools.python, "-c", "pass")),
         }
-        # One fresh bytecode cache for all, however each was installed.
-        environment["PYTHONPYCACHEPREFIX"] = str(self.scratch / "bytecode")
-        environment["GRAPHPOOL_HOME"] = str(home)
-        return measure(command, environment, limit)
+        for entry in entries.values():
+            entry.run()
+        yield START, race(entries, 10 * self.repeats)
+
+    def scale(self) -> Iterator[Race]:
+        peers = list(self.peers)
+        model = self._generate(f"--layers={DEEP}", "--kv-cache")
+        yield KV_DECODER, race(self._entries(model, {"onnxsim"} & {*peers}), self.repeats)
+        for layers in DEPTHS:
+            result = race(self._entries(self._generate(f"--layers={layers}"), peers), self.repeats)
+            # One that is past the limit at this size would be at the next.
+            peers = [peer for peer in peers if result["tools"][peer]["runs"]]
+            yield scale_race(layers, varied=False), result
+        for layers in DEPTHS:
+            model = self._generate(f"--layers={layers}", "--varied")
+            entries = {COLD: self._compile(COLD, model)}
+            entries[TWO_WORKERS] = self._compile(TWO_WORKERS, model, "--workers=2")
+            yield scale_race(layers, varied=True), race(entries, self.repeats)
+
+    def _generate(self, *options: str) -> Path:
+        path = self.tools.scratch / "generated.onnx"
+        run_module("benchmarks.generate", path, *options)
+        return path
+
+    def _entries(self, model: Path, peers: Sequence[str] | set[str]) -> dict[str, Entry]:
+        return {
+            COLD: self._compile(COLD, model),
+            CACHED: self._compile(CACHED, model, cold=False),
+            **{peer: self._peer(peer, model) for peer in peers},
+        }
+
+    def _compile(self, label: str, model: Path, *options: str, cold: bool = True) -> Entry:
+        output = self.tools.scratch / f"{label}.onnx"
+        run = partial(self.tools.graphpool, "compile", model, "-o", output, *options)
+        return Entry(self._from_nothing(run) if cold else run, {model: output})
+
+    def _peer(self, name: str, model: Path) -> Entry:
+        output = self.tools.scratch / f"{name}.{model.name}"
+        run = partial(self.tools.peer, name, model, output)
+        return Entry(run, {model: output}, self.tools.limit)
+
+    def _from_nothing(self, run: Callable[[], Usage]) -> Callable[[], Usage]:
+        def run_cold() -> Usage:
+            shutil.rmtree(self.tools.home, ignore_errors=True)
+            return run()
+
+        return run_cold
 
 
-def _run_module(module: str, *arguments: str | Path) -> bytes:
-    return subprocess.check_output([sys.executable, "-m", module, *arguments], cwd=PROJECT)
+def _in_turn(entries: list[Entry]) -> Usage:
+    walls, cpus, peaks = zip(*(entry.run() for entry in entries), strict=True)
+    return Usage(sum(walls), sum(cpus), max(peaks))

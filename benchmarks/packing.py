@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 import graphpool
-from benchmarks.contest import PROJECT
+from benchmarks.tools import PROJECT
 from graphpool.graphcore.memory.greedy import pack_greedily
 from graphpool.graphcore.memory.packing import Buffer, extent, live_peak
 

@@ -6,7 +6,7 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from benchmarks.contest import COLD, DEFAULT, RAISED, UNSPLIT
+from benchmarks.quality import DEFAULT, RAISED, UNSPLIT
 
 
 def _table(title: str, first: str, *figures: str, last: str) -> Table:
@@ -14,24 +14,26 @@ def _table(title: str, first: str, *figures: str, last: str) -> Table:
     return Table(first, *columns, last, title=title, title_justify="left", box=box.MARKDOWN)
 
 
-def model_table(name: str, result: dict[str, Any]) -> Table:
-    figures = "Runs", "Wall s (range)", "/ cold", "CPU s", "Peak MB", "Nodes", "/ cold"
-    table = _table(f"{name}: {result['nodes']:,} nodes", "Tool", *figures, last="Result")
-    cold = result["tools"][COLD]
-    for tool, entry in result["tools"].items():
+def race_table(name: str, race: dict[str, Any]) -> Table:
+    figures = "Runs", "Wall s (range)", "/ first", "CPU s", "Peak MB", "Nodes"
+    title = f"{name}: {race['nodes']:,} nodes" if race["nodes"] else name
+    table = _table(title, "Tool", *figures, last="Result")
+    first = next(iter(race["tools"].values()))
+    for tool, entry in race["tools"].items():
         cells = [""] * len(figures)
-        if entry["nodes"] is not None:
-            wall, comparable = entry["wall_seconds"], not cold["problem"]
+        if entry["runs"]:
+            wall = entry["wall_seconds"]
             cells = [
                 str(entry["runs"]),
-                f"{wall['median']:.2f} ({wall['min']:.2f}-{wall['max']:.2f})",
-                f"{wall['median'] / cold['wall_seconds']['median']:.2f}" if comparable else "",
+                f"{wall['median']:.3g} ({wall['min']:.3g}-{wall['max']:.3g})",
+                ""
+                if first["problem"]
+                else f"{wall['median'] / first['wall_seconds']['median']:.2f}",
                 f"{entry['cpu_seconds']['median']:.2f}",
                 f"{entry['peak_megabytes']['median']:.0f}",
-                f"{entry['nodes']:,}",
-                f"{entry['nodes'] / cold['nodes']:.2f}" if comparable else "",
+                f"{entry['nodes']:,}" if entry["nodes"] else "",
             ]
-        table.add_row(tool, *cells, Text(entry["problem"] or "matches"))
+        table.add_row(tool, *cells, Text(entry["problem"] or ("matches" if entry["nodes"] else "")))
     return table
 
 
@@ -69,5 +71,5 @@ def target_table(targets: list[dict[str, Any]]) -> Table:
     table = _table("Targets", "Target", "Measured", "At most", last="Verdict")
     for target in targets:
         measured = "" if target["measured"] is None else f"{target['measured']:.2f}"
-        table.add_row(target["name"], measured, f"{target['at_most']:g}", target["verdict"])
+        table.add_row(target["name"], measured, f"{target['at_most']:.3g}", target["verdict"])
     return table

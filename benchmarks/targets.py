@@ -1,46 +1,73 @@
 """The figures that graphpool holds itself to."""
 
+import math
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.contest import COLD, DEFAULT, RAISED, UNSPLIT
+from benchmarks.contest import (
+    BARE_PYTHON,
+    BATCH,
+    CACHED,
+    COLD,
+    DEEP,
+    HELP,
+    KV_DECODER,
+    START,
+    TWO_WORKERS,
+    scale_race,
+)
+from benchmarks.quality import DEFAULT, RAISED, UNSPLIT
 
 LARGE = "llama126_ts"
 SMALL = "llama32_ts"
+WALL, MEMORY = "wall_seconds", "peak_megabytes"
 NOISE = 1.05
 """A latency up to this multiple of the original's counts as the same."""
 
 
-def judge(models: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each target with its verdict. Only runs with a right result count."""
+def judge(races: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each target for speed and memory, with its verdict. Only runs with a right result count."""
 
-    def figure(model: str, tool: str, name: str, statistic: str = "median") -> float | None:
-        entry = models.get(model, {}).get("tools", {}).get(tool)
-        return entry[name][statistic] if entry and not entry["problem"] else None
+    def figure(race: str, tool: str, name: str = WALL, statistic: str = "median") -> float | None:
+        entry = races.get(race, {}).get("tools", {}).get(tool)
+        if entry and entry["problem"]:
+            return math.nan if tool.startswith("graphpool") else None
+        return entry[name][statistic] if entry else None
 
-    def per_node(model: str) -> float | None:
-        return _ratio(figure(model, COLD, "wall_seconds"), models.get(model, {}).get("nodes"))
+    def against(race: str, tool: str, other: str, name: str = WALL) -> float | None:
+        return _ratio(figure(race, tool, name), figure(race, other, name))
 
-    ours, theirs = (figure(LARGE, tool, "wall_seconds") for tool in (COLD, "onnxsim"))
-    failed = LARGE in models and ours is None
+    def growth(large: str, small: str, name: str = WALL) -> float | None:
+        top, bottom = (
+            _ratio(figure(race, COLD, name), races.get(race, {}).get("nodes") or 1)
+            for race in (large, small)
+        )
+        return _ratio(top, bottom)
+
+    others = [name for name, race in races.items() if "results" in race and name != LARGE]
+    to_onnxsim = [ratio for name in others if (ratio := against(name, COLD, "onnxsim"))]
+    worst = max(to_onnxsim, key=lambda ratio: (math.isnan(ratio), ratio), default=None)
     targets = [
-        ("wall time, as a multiple of onnxsim's", _ratio(ours, theirs), 1.0),
-        ("peak memory in MB, worst run", figure(LARGE, COLD, "peak_megabytes", "max"), 400.0),
-        (
-            f"time per node, as a multiple of {SMALL}'s",
-            _ratio(per_node(LARGE), per_node(SMALL)),
-            1.2,
-        ),
+        (f"Cold {LARGE}: time / onnxsim's", against(LARGE, COLD, "onnxsim"), 0.5),
+        (f"Cold {LARGE}: time / onnxruntime's", against(LARGE, COLD, "ort-basic"), 1),
+        (f"Cold {LARGE}: memory / onnxsim's", against(LARGE, COLD, "onnxsim", MEMORY), 1),
+        (f"Cold {LARGE}: MB in the worst run", figure(LARGE, COLD, MEMORY, "max"), 400),
+        (f"Cold {LARGE}: time per node / {SMALL}'s", growth(LARGE, SMALL), 1.2),
+        (f"Unchanged {LARGE}: time / onnxsim's", against(LARGE, CACHED, "onnxsim"), 0.15),
+        ("Cold, the worst other model: time / onnxsim's", worst, 1),
+        (f"{KV_DECODER}: time / onnxsim's", against(KV_DECODER, COLD, "onnxsim"), 0.5),
+        ("Cold batch: time / onnxsim's", against(BATCH, COLD, "onnxsim"), 0.25),
+        ("Unchanged batch: time / onnxsim's", against(BATCH, CACHED, "onnxsim"), 0.1),
+        (f"{HELP}: time / a bare Python's", against(START, HELP, BARE_PYTHON), 5),
     ]
-    return [
-        {
-            "name": f"Cold {LARGE}: {name}",
-            "measured": value,
-            "at_most": limit,
-            "verdict": "missed" if failed else _verdict(value, limit),
-        }
-        for name, value, limit in targets
-    ]
+    for varied in (False, True):
+        large, small = (scale_race(layers, varied=varied) for layers in (10 * DEEP, DEEP))
+        targets += [
+            (f"{large}: {label} per node / a tenth's", growth(large, small, name), 1.3)
+            for label, name in (("time", WALL), ("memory", MEMORY))
+        ]
+    targets.append((f"{large}: 2 workers' time / 1's", against(large, TWO_WORKERS, COLD), 1 / 1.5))
+    return [_judged(*target) for target in targets]
 
 
 def judge_results(models: dict[str, Any]) -> list[dict[str, Any]]:
@@ -67,19 +94,18 @@ def judge_results(models: dict[str, Any]) -> list[dict[str, Any]]:
         targets.append(
             (f"{label}, as a multiple of the original's: worst model", ratios, max, NOISE)
         )
-    judged = []
-    for name, ratios, combine, limit in targets:
-        value = combine(ratios) if ratios and None not in ratios else None
-        verdict = "missed" if None in ratios else _verdict(value, limit)
-        judged.append({"name": name, "measured": value, "at_most": limit, "verdict": verdict})
-    return judged
+    return [
+        _judged(name, math.nan if None in ratios else combine(ratios) if ratios else None, limit)
+        for name, ratios, combine, limit in targets
+    ]
 
 
 def _ratio(top: float | None, bottom: float | None) -> float | None:
     return None if top is None or bottom is None else top / bottom
 
 
-def _verdict(value: float | None, limit: float) -> str:
-    if value is None:
-        return "not measured"
-    return "met" if value <= limit else "missed"
+def _judged(name: str, value: float | None, limit: float) -> dict[str, Any]:
+    """None was not measured. NaN comes of a wrong result of ours, which meets no target."""
+    verdict = "not measured" if value is None else "met" if value <= limit else "missed"
+    measured = None if value is None or math.isnan(value) else value
+    return {"name": name, "measured": measured, "at_most": limit, "verdict": verdict}

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import onnx
@@ -12,10 +13,25 @@ from click.testing import CliRunner
 
 from benchmarks import __main__ as command
 from benchmarks.check import check, count_nodes
-from benchmarks.contest import CACHED, COLD, DEFAULT, RAISED, UNSPLIT, Contest, Entry
+from benchmarks.contest import (
+    BARE_PYTHON,
+    BATCH,
+    CACHED,
+    COLD,
+    DEEP,
+    HELP,
+    KV_DECODER,
+    START,
+    TWO_WORKERS,
+    Contest,
+    scale_race,
+)
 from benchmarks.processes import RunError, Usage, measure
+from benchmarks.quality import DEFAULT, RAISED, UNSPLIT
+from benchmarks.race import Entry
 from benchmarks.runtime import compare
 from benchmarks.targets import LARGE, SMALL, judge, judge_results
+from benchmarks.tools import Tools
 from examples import transformer
 from tests.support.environment import PROJECT, shared_path
 from tests.support.onnx_models import parse
@@ -69,24 +85,54 @@ def test_a_wrong_or_missing_result_is_noticed(original, tmp_path):
     assert absent["problem"].startswith("does not run")
 
 
-def verdicts(cold, onnxsim=7.0, small=1.0, megabytes=300, problem=None):
-    def entry(seconds, problem=None):
-        return Entry([Usage(seconds, seconds, megabytes)], 1, problem).summary()
+def entry(seconds, megabytes=100, problem=None):
+    return Entry(None, runs=[Usage(seconds, seconds, megabytes)], problem=problem).summary()
 
-    models = {
-        LARGE: {"nodes": 400, "tools": {COLD: entry(cold, problem), "onnxsim": entry(onnxsim)}},
-        SMALL: {"nodes": 100, "tools": {COLD: entry(small)}},
+
+def missed(changes):
+    """The targets that are missed once some entries of a run that meets them all are changed."""
+    peers = {"onnxsim": entry(8), "ort-basic": entry(3)}
+    races = {
+        name: {"nodes": nodes, "results": {}, "tools": {COLD: entry(cold), CACHED: entry(0.5)}}
+        for name, nodes, cold in [
+            (LARGE, 400, 2),
+            (SMALL, 100, 1),
+            (BATCH, 9, 2),
+            (KV_DECODER, 9, 2),
+        ]
     }
-    return [target["verdict"] for target in judge(models)]
+    for varied, depth in product([False, True], [1, 10]):
+        tools = {COLD: entry(3 * depth, 100 * depth), TWO_WORKERS: entry(1.9 * depth)}
+        races[scale_race(depth * DEEP, varied=varied)] = {"nodes": 400 * depth, "tools": tools}
+    races[START] = {"nodes": 0, "tools": {HELP: entry(0.05), BARE_PYTHON: entry(0.01)}}
+    for name, race in races.items():
+        race["tools"] |= peers | changes.get(name, {})
+    return [target["name"] for target in judge(races) if target["verdict"] != "met"]
 
 
-def test_targets_are_judged_one_by_one():
-    assert verdicts(4.0) == ["met", "met", "met"]
-    assert verdicts(4.0, onnxsim=3.9) == ["missed", "met", "met"]
-    assert verdicts(4.0, megabytes=401) == ["met", "missed", "met"]
-    assert verdicts(5.0) == ["met", "met", "missed"]
-    assert verdicts(4.0, problem="logits differs") == ["missed"] * 3
-    assert [target["verdict"] for target in judge({})] == ["not measured"] * 3
+@pytest.mark.parametrize(
+    ("race", "tool", "figures", "names"),
+    [
+        (LARGE, "onnxsim", entry(3.9), ["Cold llama126_ts: time / onnxsim's"]),
+        (LARGE, "ort-basic", entry(1.9), ["time / onnxruntime's"]),
+        (LARGE, COLD, entry(2, 401), ["memory / onnxsim's", "MB in the worst run"]),
+        (LARGE, CACHED, entry(1.3), ["Unchanged llama126_ts"]),
+        (SMALL, COLD, entry(0.4), ["time per node / llama32_ts's"]),
+        (SMALL, COLD, entry(1, problem="logits differs"), ["per node", "worst other model"]),
+        (BATCH, CACHED, entry(0.9), ["Unchanged batch"]),
+        (START, HELP, entry(0.06), ["--help"]),
+        ("1,740 equal layers", COLD, entry(40, 1000), ["1,740 equal layers: time per node"]),
+        ("1,740 different layers", TWO_WORKERS, entry(21), ["2 workers"]),
+    ],
+)
+def test_targets_are_judged_one_by_one(race, tool, figures, names):
+    assert missed({}) == []
+    found = missed({race: {tool: figures}})
+    assert all(part in name for part, name in zip(names, found, strict=True))
+
+
+def test_what_was_not_run_is_not_judged():
+    assert {target["verdict"] for target in judge({}) + judge_results({})} == {"not measured"}
 
 
 def result_verdicts(nodes, unsplit=None, latency=1.0, problem=None):
@@ -136,7 +182,7 @@ shutil.copy(source, target)
 def test_a_contest_repeats_and_checks_each_tool_and_outlives_one_that_fails(original, tmp_path):
     script = tmp_path / "peers.py"
     script.write_text(PEER_SCRIPT)
-    result = Contest(script, ["copier", "broken"], 2, 120, tmp_path).on(original)
+    result = Contest(Tools(script, tmp_path, 120), ["copier", "broken"], 2).on(original)
     tools = result["tools"]
     assert {tool: (entry["runs"], entry["problem"]) for tool, entry in tools.items()} == {
         COLD: (2, None),
@@ -154,5 +200,5 @@ def test_the_command_prints_a_row_for_each_tool_and_the_targets():
     result = CliRunner().invoke(command.main, arguments)
     assert result.exit_code == 0, result.output
     assert result.stdout.count("matches") == 3
-    assert result.stdout.count("not measured") == 3
+    assert "geometric mean" in result.stdout
     assert "bert12_ts in onnxruntime" in result.stdout
