@@ -5,9 +5,11 @@ An op that is not in the table is carried through untouched, and treated as havi
 
 from collections.abc import Container
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 GE = "ge"
+TF = "tf"
 ONNX = "onnx"
 """ONNX's default domain. Any other is `onnx:<domain>`, so that none can pose as `ge`."""
 
@@ -38,6 +40,8 @@ class OpTraits:
     shape_operands: tuple[int, ...] = ()
     """The inputs whose contents decide the shape of an output."""
     data: bool = False
+    fed: bool = False
+    """The caller may give its output, in place of what it would compute."""
     sink: bool = False
     constant: bool = False
     """It yields the tensor in its `value` attribute, or in a file."""
@@ -51,11 +55,15 @@ class OpTraits:
     back_edge: bool = False
     forwards: bool = False
     """An output may be the very buffer of an input, though nothing may count on that."""
+    may_forward: bool = False
+    """It computes something, but hands an input's buffer on where there is nothing to do."""
+    reads: bool = False
+    """Given a variable at input 0, output 0 is that variable's contents."""
     reference: bool = False
     """Given a variable at input 0, output 0 is that variable and not a copy."""
     dataflow: str = ""
-    """One of `switch`, `merge`, `enter`, `exit`, `next` and `loop_cond`, for control flow that is
-    made of edges and has no subgraphs."""
+    """One of `switch`, `merge`, `enter`, `exit`, `next`, `loop_cond` and `trigger`, for control
+    flow that is made of edges and has no subgraphs."""
     scheduling: bool = False
     """It steers or synchronises streams, so its graph has been lowered."""
     switch_consumer: bool = False
@@ -104,7 +112,18 @@ def traits_of(kind: str, version: int, input_count: int) -> OpTraits:
         return UNKNOWN_OP
     if kind == f"{ONNX}.Dropout" and input_count < 3:
         return _INFERENCE_DROPOUT
+    if kind.startswith(f"{TF}."):
+        _declare_tensorflow()
     return _TABLE.get(kind, UNKNOWN_OP)
+
+
+@cache
+def _declare_tensorflow() -> None:
+    """On first use, since its rows are many and most compiles need none."""
+    from graphpool.graphcore.tensorflow_ops import FACTS
+
+    for op_types, traits in FACTS:
+        declare(TF, op_types, **traits)
 
 
 _INFERENCE_DROPOUT = OpTraits(pure=True)  # It has no `training_mode` input to turn it on.

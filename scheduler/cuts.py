@@ -6,13 +6,17 @@ the cuts near it. The score prefers gaps that few values cross, where a cut hide
 the passes; a hash of the ops that follow breaks the ties.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import pairwise
 from zlib import crc32
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.node import Node
 
 REACH = 96
 """Nodes on either side that a cut must beat. Units come out about twice as long."""
@@ -36,6 +40,21 @@ def find_cuts(kinds: Sequence[str], edges: NDArray[np.int64]) -> list[int]:
         if position - cuts[-1] >= REACH:
             cuts.append(position)
     return cuts[1:]
+
+
+def regions_of(graph: Graph, may_travel: Callable[[Node], bool]) -> list[list[int]]:
+    """Node numbers. A region need not be convex, so merging must edit the source graph."""
+    run = {node: number for number, node in enumerate(graph.nodes()) if may_travel(node)}
+    places = {node: place for place, node in enumerate(run)}
+    edges = [
+        (places[producer], place)
+        for node, place in places.items()
+        for producer in node.in_data_nodes()
+        if producer in places
+    ]
+    cuts = find_cuts([node.kind for node in run], np.array(edges, np.int64).reshape(-1, 2))
+    numbers = list(run.values())
+    return [numbers[start:end] for start, end in pairwise([0, *cuts, len(run)]) if start < end]
 
 
 def _crossings(count: int, edges: NDArray[np.int64]) -> NDArray[np.uint64]:

@@ -57,12 +57,15 @@ def split(model: FlatModel) -> Split:
     return Split(catalogue.units, graphs)
 
 
-def split_into(model: FlatModel, regions: list[list[list[int]]]) -> Split:
-    """Make units of these regions of each graph. They get no constants, and no facts."""
+def split_into(
+    model: FlatModel, regions: list[list[list[int]]], facts: list[list[Fact]] | None = None
+) -> Split:
+    """Make units of these regions of each graph. They get no constants, and only these facts."""
+    facts = facts or [[UNKNOWN] * len(graph.value_names) for graph in model.graphs]
     catalogue = _Catalogue()
     graphs = [
-        _GraphSplitter(graph, [UNKNOWN] * len(graph.value_names)).places(catalogue, nodes)
-        for graph, nodes in zip(model.graphs, regions, strict=True)
+        _GraphSplitter(graph, known).places(catalogue, nodes)
+        for graph, known, nodes in zip(model.graphs, facts, regions, strict=True)
     ]
     return Split(catalogue.units, graphs)
 

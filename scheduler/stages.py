@@ -65,7 +65,13 @@ def prepare(job: bytes) -> Prepared:
     passes = _passes_for(request)
     if not passes or not request.options.split:
         return Prepared(Layout(units=(), graphs=()).encode(), {})
-    units, graphs = ge.split(model) if request.format == "ge" else split(model)
+    if request.format == "tensorflow":
+        from graphpool.scheduler import tf
+
+        # Its units are merged by editing, so a plug-in, which may add nodes, runs at link.
+        units, graphs = ([], []) if request.plugins else tf.split(model)
+    else:
+        units, graphs = ge.split(model) if request.format == "ge" else split(model)
     shared = Unit(
         code=code_version(), plugins=request.plugins, pipeline=pipeline_text(passes), graph=b""
     )
@@ -110,6 +116,11 @@ def link(job: bytes, layout: bytes, results: Mapping[str, bytes]) -> Linked:
     if request.format == "ge":
         units = [decode_model(result.graph).root for result in compiled]
         root, statistics, wanted, memory = ge.link(request, model, plan, units, passes)
+    elif request.format == "tensorflow":
+        from graphpool.scheduler import tf
+
+        units = [decode_model(result.graph).root for result in compiled]
+        root, statistics, wanted, memory = tf.link(request, model, plan, units, passes)
     else:
         root, statistics = _link_onnx(request, model, plan, compiled, passes)
         wanted = initializer_requests(root, request)

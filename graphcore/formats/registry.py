@@ -10,6 +10,7 @@ from graphpool.graphcore.formats.source import ModelFormat, Source
 from graphpool.graphcore.ir.graph import Graph
 
 _EXTENSIONS: dict[str, ModelFormat] = {".onnx": "onnx", ".air": "ge", ".txt": "ge", ".om": "ge"}
+_EXTENSIONS |= {".pb": "tensorflow", ".pbtxt": "tensorflow", ".meta": "tensorflow"}
 _WRITTEN_AS = {".om": ".air"}
 """What can only be read, and what is written in its place."""
 
@@ -50,8 +51,16 @@ def read_source(
     opset: int | None = None,
     weights_dir: str | os.PathLike[str] | None = None,
 ) -> Source:
-    """Read a model file, an `onnx.ModelProto` or a built `Graph`."""
+    """Read a model file, an `onnx.ModelProto`, a `GraphDef` or a built `Graph`."""
     is_file = isinstance(model, str | os.PathLike)
+    if format_of(Path(model)) == "tensorflow" if is_file else _is_graph_def(model):
+        from graphpool.graphcore.formats.tf import reader as tf_reader
+
+        if opset is not None:
+            raise InputError("--opset applies to ONNX models only: leave it out")
+        if dims:
+            raise InputError("a GraphDef's dims have no names for --dim: use --shape INPUT=1,224")
+        return tf_reader.read_model(Path(model) if is_file else model, shapes=shapes, keep=keep)
     if isinstance(model, Graph) or (is_file and format_of(Path(model)) == "ge"):
         from graphpool.graphcore.formats.ge import built, reader
 
@@ -72,7 +81,8 @@ def read_source(
 
     if not is_file and not isinstance(model, pb.ModelProto):
         raise InputError(
-            f"a model is a path, an onnx.ModelProto or a built Graph, not a {type(model).__name__}"
+            "a model is a path, an onnx.ModelProto, a GraphDef or a built Graph, "
+            f"not a {type(model).__name__}"
         )
     source = read_model(model, dims=dims, shapes=shapes, keep=keep)
     if opset is not None:
@@ -80,3 +90,9 @@ def read_source(
 
         raise_opset(source, opset)
     return source
+
+
+def _is_graph_def(model: object) -> bool:
+    """Told by its name, since TensorFlow need not be installed."""
+    name = getattr(getattr(model, "DESCRIPTOR", None), "full_name", None)
+    return name in ("tensorflow.GraphDef", "tensorflow.MetaGraphDef")

@@ -7,7 +7,7 @@ from graphpool.graphcore.formats.files import OutputFiles
 from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.flat import FlatModel
 
-ModelFormat: TypeAlias = Literal["onnx", "ge"]
+ModelFormat: TypeAlias = Literal["onnx", "ge", "tensorflow"]
 
 
 class Source(Protocol):

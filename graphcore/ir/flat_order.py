@@ -6,7 +6,7 @@ from graphpool.graphcore.ir.flat import NONE, FlatGraph
 def in_topological_order(graph: FlatGraph) -> FlatGraph:
     """The graph itself if it is in order; else a copy with each late producer moved up.
 
-    It must have no cycle. Consumers end up linked in the new stored order.
+    A cycle must be closed by a back edge. Consumers end up linked in the new stored order.
     """
     first_values = graph.first_values()
     pairs = zip(graph.operands, first_values, strict=False)
@@ -48,6 +48,7 @@ def producers_first(graph: FlatGraph) -> list[int]:
             continue
         entered.add(node)
         needed = [producers[value] for value in graph.operands[node] if value != NONE]
+        needed = [other for other in needed if not graph.descs[other].traits.back_edge]
         needed += graph.controls.get(node, ())
         stack += [other for other in reversed(needed) if other not in entered]
     return list(order)

@@ -78,6 +78,8 @@ class MemoryPlan(NamedTuple):
     weights: tuple[Slot, ...] = ()
     max_shapes: tuple[tuple[str, tuple[int | None, ...]], ...] = ()
     """The largest inputs that it was made for."""
+    fetched: tuple[str, ...] = ()
+    """The tensors that stay to the end, where the model's file declares no results."""
 
     @property
     def arena_size(self) -> int:
@@ -127,6 +129,7 @@ def plan_sections(plan: MemoryPlan, addresses: Sequence[int]) -> dict[str, Any]:
             "size": plan.arena_size,
             "lower_bound": plan.lower_bound,
             **({"max_shapes": max_shapes} if max_shapes else {}),
+            **({"fetched": list(plan.fetched)} if plan.fetched else {}),
             "unplanned": list(plan.unplanned),
             "tensors": [tensor._asdict() for tensor in plan.tensors],
         },

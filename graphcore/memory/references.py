@@ -71,7 +71,7 @@ class References:
             if consumer.index or not (traits.assign or traits.reference):
                 continue
             if traits.assign and depth > MAX_ASSIGNS:
-                raise _too_deep(node, MAX_ASSIGNS, "assigns")
+                raise too_deep(node, MAX_ASSIGNS, "assigns")
             output = _first_output(node)
             self.homes[output] = home
             pending += [(following, depth + traits.assign) for following in output.peers]
@@ -129,7 +129,7 @@ def _ends_of_trans_chains(consumers: Iterable[InAnchor]) -> Iterator[OutAnchor]:
     pending = [(node, 1) for node in _trans_ops(consumers)]
     for node, depth in pending:
         if depth > MAX_TRANS_OPS:
-            raise _too_deep(node, MAX_TRANS_OPS, "trans ops")
+            raise too_deep(node, MAX_TRANS_OPS, "trans ops")
         for output in node.outputs[:1]:
             following = _trans_ops(output.peers)
             pending += [(other, depth + 1) for other in following]
@@ -157,7 +157,7 @@ def _first_desc(node: Node) -> TensorDesc:
     return with_size(node.desc.outputs[_first_output(node).index].desc)
 
 
-def _too_deep(node: Node, limit: int, what: str) -> CompileError:
+def too_deep(node: Node, limit: int, what: str) -> CompileError:
     return CompileError(
         f"{node} is number {limit + 1} in a chain of {what} on one variable, and the limit is "
         f"{limit}: shorten the chain"

@@ -12,11 +12,12 @@ from graphpool.graphcore.errors import CompileError, GraphError
 from graphpool.graphcore.ir.descs import OpDesc
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import NO_ORIGIN, Node
-from graphpool.graphcore.op_facts import UNKNOWN_OP
+from graphpool.graphcore.op_facts import TF, UNKNOWN_OP
 from graphpool.graphcore.passes.audit import Audit
 from graphpool.graphcore.passes.base import ANY_OP, Pass, Rule
 from graphpool.graphcore.passes.ge.selection import GE_PASSES, ge_passes_for
 from graphpool.graphcore.passes.rewriter import Rewriter
+from graphpool.graphcore.passes.tf.control_edges import ControlEdges
 from graphpool.graphcore.shapes.inference import annotate
 from graphpool.graphcore.weight_facts import WeightFacts
 
@@ -69,11 +70,16 @@ def _is_built_in(item: Pass) -> bool:
 
 
 def _applicable(passes: Sequence[Pass], rewriter: Rewriter) -> list[Pass]:
-    """A GE graph has built-in passes of its own, two of them under the names of the usual ones."""
+    """GE and TensorFlow have built-in passes of their own, some under the usual ones' names."""
+    plugins = [item for item in passes if not _is_built_in(item)]
+    if any(node.desc.domain == TF for node in rewriter.root.nodes()):
+        from graphpool.graphcore.passes.tf.selection import tensorflow_passes
+
+        return [*tensorflow_passes(rewriter.root, filter(_is_built_in, passes)), *plugins]
     for_ge = ge_passes_for(rewriter, {item.name for item in passes if _is_built_in(item)})
     if for_ge is None:
-        return [item for item in passes if not isinstance(item, GE_PASSES)]
-    return [*for_ge, *(item for item in passes if not _is_built_in(item))]
+        return [item for item in passes if not isinstance(item, (*GE_PASSES, ControlEdges))]
+    return [*for_ge, *plugins]
 
 
 class _RuleSet(dict[OpDesc, list[tuple[Pass, Rule]]]):

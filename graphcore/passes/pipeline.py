@@ -32,6 +32,7 @@ from graphpool.graphcore.passes.onnx.shapes import Shapes
 from graphpool.graphcore.passes.onnx.slices import Slices
 from graphpool.graphcore.passes.onnx.transposes import Transposes
 from graphpool.graphcore.passes.onnx.views import Views
+from graphpool.graphcore.passes.tf.control_edges import ControlEdges
 from graphpool.graphcore.plugins import installed_plugins
 
 DEFAULT_PASSES: tuple[type[Pass], ...] = (
@@ -61,6 +62,7 @@ DEFAULT_PASSES: tuple[type[Pass], ...] = (
     MergeConstants,
     CancelTrans,
     VariableFormats,
+    ControlEdges,
 )
 
 _STEP = re.compile(r"\s*([\w.-]+)\s*(?:\(([^()]*)\))?\s*(?:,|$)")

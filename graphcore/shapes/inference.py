@@ -17,7 +17,8 @@ from graphpool.graphcore.ir.descs import OpDesc
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import FACT, PARENT_INDEX, constant_in, own_input_count
-from graphpool.graphcore.op_facts import GE, UNKNOWN_OP
+from graphpool.graphcore.ir.tensorflow import ROLE
+from graphpool.graphcore.op_facts import GE, TF, UNKNOWN_OP
 from graphpool.graphcore.shapes.control import ControlFlow, RunBody
 from graphpool.graphcore.shapes.dims import symbol
 from graphpool.graphcore.shapes.facts import UNKNOWN, Fact, symbols_in
@@ -79,6 +80,10 @@ def _derive(desc: OpDesc, inputs: tuple[Fact | None, ...]) -> tuple[Fact, ...]:
         return (_stated_fact(desc),) * len(desc.outputs)
     if desc.traits is UNKNOWN_OP or desc.slots:
         return (UNKNOWN,) * len(desc.outputs)
+    if desc.domain == TF:
+        from graphpool.graphcore.shapes.tf import derive
+
+        return derive(desc, inputs)
     rule = RULES.get(desc.kind)
     facts = rule.apply(desc, inputs) if rule else ask_onnx(desc, inputs)
     return _evaluated(desc, inputs, facts) or facts
@@ -116,7 +121,12 @@ def _evaluated(
 def annotate(graph: Graph, inference: Inference | None = None) -> Inference:
     """Set the fact of every value in `graph` and its subgraphs, visiting nodes in stored order."""
     inference = inference or Inference(_first_free_symbol(graph))
-    _sweep(graph, inference, ())
+    if ROLE in graph.attrs:
+        from graphpool.graphcore.shapes.tf.sweep import annotate_model
+
+        annotate_model(graph, inference, for_rewriting=True)
+    else:
+        _sweep(graph, inference, ())
     return inference
 
 

@@ -10,6 +10,8 @@ from graphpool.graphcore.ir.standard import FACT
 
 def max_shapes(source: Source, max_dims: Mapping[str, int]) -> dict[str, tuple[int | None, ...]]:
     """A key of `max_dims` is a dim's name, or `INPUT:AXIS`, which also reaches one without."""
+    if source.format == "tensorflow":
+        return _placeholder_shapes(source, max_dims)
     declared = _declared_dims(source)
     axes: dict[str, list[tuple[str, int]]] = {}
     for name, dims in declared.items():
@@ -47,6 +49,27 @@ def max_shapes(source: Source, max_dims: Mapping[str, int]) -> dict[str, tuple[i
         if fact is not None
     }
     return {name: shape for name, shape in shapes.items() if set(shape) - {None}}
+
+
+def _placeholder_shapes(
+    source: Source, max_dims: Mapping[str, int]
+) -> dict[str, tuple[int | None, ...]]:
+    """A GraphDef's dims have no names."""
+    from graphpool.graphcore.formats.tf.source import TensorFlowSource
+
+    assert isinstance(source, TensorFlowSource)
+    keys = {
+        name: [f"{name}:{axis}" if dim < 0 else "" for axis, dim in enumerate(shape)]
+        for name, shape in source.placeholder_shapes().items()
+    }
+    known = [key for row in keys.values() for key in row if key]
+    for key in sorted(max_dims.keys() - set(known)):
+        raise unknown_name("dynamic dim", key, known)
+    return {
+        name: tuple(index(max_dims[key]) if key in max_dims else None for key in row)
+        for name, row in keys.items()
+        if not max_dims.keys().isdisjoint(row)
+    }
 
 
 def _declared_dims(source: Source) -> dict[str, list[str | int]]:

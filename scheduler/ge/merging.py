@@ -40,12 +40,14 @@ class _Merger:
                     if result is not None and result is not self._values[number]:
                         self._replacements[self._values[number]] = result
                 continue
-            assert name, "a node of a unit is named by its number, and GE's passes add none"
+            assert name, "a node of a unit is named by its number, and these passes add none"
             kept.add(origin)
             if desc.traits.data:
                 values.append(self._values[place.values[int(unit.value_names[len(values)])]])
                 continue
             node = self._nodes[place.nodes[origin]]
+            if node.inputs and not desc.inputs:  # It was folded.
+                node.shrink_inputs(0)
             node.replace_desc(desc)
             for anchor, operand in zip(node.inputs, operands, strict=True):
                 if anchor.peer is not operand:

@@ -4,17 +4,12 @@ A pass in a unit takes every input and result for a variable that may be written
 else it would have to know of a node, such as its control edges, keeps that node out of the units.
 """
 
-from itertools import pairwise
-
-import numpy as np
-
 from graphpool.graphcore.ir.flat import FlatModel
 from graphpool.graphcore.ir.flatten import flatten
-from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.lowering.marks import is_lowered
 from graphpool.graphcore.passes.ge.buffers import effects_of
-from graphpool.scheduler.cuts import find_cuts
+from graphpool.scheduler.cuts import regions_of
 from graphpool.scheduler.ge.bare import BareModel
 from graphpool.scheduler.split import Split, split_into
 
@@ -27,26 +22,11 @@ def split(model: FlatModel) -> Split:
     for effects in map(effects_of, descs):
         named.update(effects.names, (name for _, name in effects.references))
     root = BareModel(model).root
-    return split_into(flatten(root), [_regions(graph, named) for graph in root.with_subgraphs()])
-
-
-def _regions(graph: Graph, named: set[str]) -> list[list[int]]:
-    """A region need not be convex, since merging edits the source graph in place."""
-    run = {
-        node: number
-        for number, node in enumerate(graph.nodes())
-        if _may_travel(node) and node.name not in named
-    }
-    places = {node: place for place, node in enumerate(run)}
-    edges = [
-        (places[producer], place)
-        for node, place in places.items()
-        for producer in node.in_data_nodes()
-        if producer in places
+    regions = [
+        regions_of(graph, lambda node: _may_travel(node) and node.name not in named)
+        for graph in root.with_subgraphs()
     ]
-    cuts = find_cuts([node.kind for node in run], np.array(edges, np.int64).reshape(-1, 2))
-    numbers = list(run.values())
-    return [numbers[start:end] for start, end in pairwise([0, *cuts, len(run)]) if start < end]
+    return split_into(flatten(root), regions)
 
 
 def _may_travel(node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""The outline of a GE or TensorFlow graph, whose tensors are named `node:index`."""
+"""The outline of a GE graph, whose tensors are named `node:index`."""
 
 from collections.abc import Iterator
 
@@ -87,12 +87,7 @@ class _Reader:
             return ""
         if location := node.attrs.get("location"):
             return f"file {location}@{node.attrs.get('offset', 0)}"
-        if not isinstance(held, Tensor | Weight) or not self._weights.nbytes(held):
-            return ""
-        hasher = blake3()
-        for chunk in self._weights.chunks(held):
-            hasher.update(bytes(chunk))
-        return hasher.hexdigest()
+        return content_digest(held, self._weights)
 
     def _note_stated_reads(self, node: Node) -> None:
         linked = [(anchor.index, anchor.peer) for anchor in node.inputs if anchor.peer]
@@ -103,6 +98,15 @@ class _Reader:
                 if own is not None and node.desc.output_offsets[index : index + 1] == (offset,):
                     source = own
             self._values[source].stated.append(offset)
+
+
+def content_digest(held: object, weights: WeightStore) -> str:
+    if not isinstance(held, Tensor | Weight) or not weights.nbytes(held):
+        return ""
+    hasher = blake3()
+    for chunk in weights.chunks(held):
+        hasher.update(bytes(chunk))
+    return hasher.hexdigest()
 
 
 def _padded_size(desc: TensorDesc) -> int | None:

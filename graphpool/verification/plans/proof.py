@@ -12,6 +12,7 @@ from graphpool.verification.plans.document import Plan
 from graphpool.verification.plans.execution import Execution
 from graphpool.verification.plans.ir_outline import ge_outline
 from graphpool.verification.plans.onnx_outline import OnnxModel
+from graphpool.verification.plans.tf_outline import tf_outline
 from graphpool.verification.reference import Reference
 from graphpool.verification.report import PlanFindings, Verification
 from graphpool.verification.runtime import RefusedError
@@ -21,7 +22,11 @@ _MOST_SHOWN = 8
 
 def audit_only(source: Source, model: FlatModel, plan: Plan, found: Verification) -> None:
     """For the formats that onnxruntime does not run."""
-    _record(Audit(ge_outline(unflatten(model), source.weights), plan), plan, found)
+    root, weights = unflatten(model), source.weights
+    outline = (
+        ge_outline(root, weights) if source.format == "ge" else tf_outline(root, weights, plan)
+    )
+    _record(Audit(outline, plan), plan, found)
     found.notes.append("only ONNX models can be run, so the plan was audited and nothing was run")
 
 

@@ -1,0 +1,1 @@
+"""TensorFlow's GraphDef, as `.pb`, as `.pbtxt` and inside a `.meta`."""

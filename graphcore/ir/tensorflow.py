@@ -1,0 +1,64 @@
+"""How a TensorFlow graph is held in the IR, apart from its ops' facts."""
+
+from itertools import count
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.attrs import Attrs
+from graphpool.graphcore.ir.descs import UNTYPED_TENSOR, OpDesc, Port
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.tensors import Constant
+from graphpool.graphcore.op_facts import TF
+
+ROLE = "_tensorflow"
+"""On every graph of a TensorFlow model: one of the three roles below."""
+
+FETCHED = "fetched"
+"""Only its pinned nodes will be fetched or fed, besides its placeholders."""
+
+OPEN = "open"
+"""Any node may be fetched."""
+
+FUNCTION = "function"
+"""Its results are wanted, and so are its pinned nodes and its effects."""
+
+ONE_CALLER = "_one_caller"
+"""On a function that is named in one place only, so that it may be fitted to its arguments."""
+
+COPY_MARK = "#"
+"""In a subgraph's name: what follows tells the calls of one function apart."""
+
+DEVICE = "device"
+GROUP = "colocation"
+"""In an op's `extra`. Nodes that must share a device have the same number here."""
+
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""As a `shared_name`, it asks for a variable that no other node shares."""
+
+
+def const_op(value: Constant, placement: Attrs) -> OpDesc:
+    """A port's name is how a function refers to it."""
+    attrs = Attrs(dtype=value.dtype, value=value)
+    return OpDesc("Const", TF, 0, attrs, (), (Port("output:0", UNTYPED_TENSOR),), extra=placement)
+
+
+def call_arguments(node: Node) -> list[OutAnchor]:
+    """What a node hands to its functions: all but the operand that picks a branch."""
+    return node.in_data_peers()[node.desc.traits.control in ("if", "case") :]
+
+
+def variable_name(node: Node) -> str:
+    """What tells variables apart in TensorFlow, and so in a session."""
+    shared, container = (node.attrs.get(key) for key in ("shared_name", "container"))
+    name = shared if shared and isinstance(shared, str) and shared != _ANONYMOUS else node.name
+    return f"{container}:{name}" if container and isinstance(container, str) else name
+
+
+def copy_name(function: str, number: int) -> str:
+    """Of the subgraph for a function's first call, its second and so on."""
+    return function if number == 1 else f"{function}{COPY_MARK}{number}"
+
+
+def unused_name(graph: Graph, stem: str) -> str:
+    names = (f"{stem}_{number}" if number else stem for number in count())
+    return next(name for name in names if graph.find(name) is None)

@@ -1,0 +1,1 @@
+"""The memory rules, as they apply to the ops of TensorFlow."""

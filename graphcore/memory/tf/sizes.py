@@ -1,0 +1,81 @@
+"""The most bytes that each output of a TensorFlow model can take."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from math import prod
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.dtypes import DType
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.limits import MAX_RANK
+from graphpool.graphcore.shapes.ceilings import ceiling
+from graphpool.graphcore.shapes.dims import Dim, symbol, symbols_of
+from graphpool.graphcore.shapes.facts import Fact
+from graphpool.graphcore.shapes.inference import Inference
+from graphpool.graphcore.shapes.tf.sweep import annotate_model
+from graphpool.graphcore.tensorflow_ops import REDUCTIONS
+
+_ON_THE_HEAP = (None, DType.STRING, DType.VARIANT)
+_SHRINKING = frozenset([*REDUCTIONS.split(), "Slice", "StridedSlice"])
+
+
+def largest_sizes(
+    root: Graph, max_shapes: Mapping[str, Sequence[int | None]]
+) -> dict[OutAnchor, int]:
+    """For those that have a bound. `max_shapes` limits some axes of some placeholders."""
+    annotate_model(root, Inference(0), for_rewriting=False)
+    bounds = _Bounds()
+    sizes: dict[OutAnchor, int] = {}
+    for node in root.all_nodes():
+        if node.desc.traits.data and node.graph is root:
+            bounds.limit(node.outputs[0], max_shapes.get(node.name, ()))
+        elif node.type == "Unique" and node.inputs:
+            bounds.limit(node.outputs[0], map(bounds.of, node.in_data_peers()[0].fact.shape or ()))
+        elif node.type == "Where" and node.inputs:
+            bounds.limit(node.outputs[0], [bounds.elements(node.in_data_peers()[0].fact)])
+        for value in node.outputs:
+            if node.type == "BroadcastGradientArgs":
+                bounds.limit(value, [MAX_RANK])
+            size = bounds.bytes(value.fact)
+            if size is None and not value.index and value.fact.dtype not in _ON_THE_HEAP:
+                size = _size_of_operand(node, sizes)
+            if size is not None:
+                sizes[value] = size
+    return sizes
+
+
+def _size_of_operand(node: Node, sizes: Mapping[OutAnchor, int]) -> int | None:
+    """If the result is no larger. A reduction of an empty tensor may be."""
+    if node.inputs and (node.desc.traits.view or node.type in _SHRINKING):
+        return sizes.get(node.in_data_peers()[0]) or None
+    return None
+
+
+class _Bounds:
+    """A symbol is limited where it first appears, so before anything asks about it."""
+
+    def __init__(self) -> None:
+        self._limits: dict[int, int] = {}
+        self.of = cache(self._ceiling)
+
+    def _ceiling(self, dim: Dim | None) -> int | None:
+        return None if dim is None else ceiling(dim, self._limits)
+
+    def limit(self, value: OutAnchor, largest: Iterable[int | None]) -> None:
+        for dim, most in zip(value.fact.shape or (), largest, strict=False):
+            for number in () if dim is None or most is None else symbols_of(dim):
+                if dim == symbol(number) and most is not None:
+                    self._limits[number] = most
+
+    def elements(self, fact: Fact) -> int | None:
+        dims = [dim for dim in map(self.of, fact.shape or ()) if dim is not None]
+        return prod(dims) if len(dims) == fact.rank else None
+
+    def bytes(self, fact: Fact) -> int | None:
+        if fact.container == "optional":  # A variable's handle.
+            return DType.RESOURCE.bytes_for(1)
+        count = self.elements(fact)
+        if count is None or fact.dtype is None or fact.dtype in _ON_THE_HEAP:
+            return None
+        return fact.dtype.bytes_for(count)

@@ -1,0 +1,100 @@
+"""Which nodes are in variable memory, what else lives there, and which variables are broadcast."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from graphpool.graphcore.errors import GraphError
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.descs import TensorDesc
+from graphpool.graphcore.ir.dtypes import DType
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.tensorflow import call_arguments, variable_name
+from graphpool.graphcore.memory.output_sizes import value_length
+from graphpool.graphcore.memory.references import MAX_ASSIGNS, too_deep
+from graphpool.graphcore.memory.sizes import constant_size, tensor_size
+from graphpool.graphcore.memory.static import StaticTensor
+from graphpool.graphcore.weight_facts import WeightFacts
+
+
+def static_tensors(root: Graph, weights: WeightFacts, sizes: Sequence[int]) -> list[StaticTensor]:
+    """In all-nodes order. Names like `Const_3` repeat between graphs, so a constant's manager name
+    is a digest of its contents."""
+    statics = []
+    for node in root.all_nodes():
+        try:
+            if node.desc.traits.variable:
+                statics.append(StaticTensor(node, variable_name(node), _declared(node), False))
+            elif node.desc.traits.constant and (value := node.attrs.get("value")):
+                desc = TensorDesc(value.shape, value.dtype)
+                desc = replace(desc, size=constant_size(desc, value_length(node.desc, sizes)))
+                statics.append(StaticTensor(node, weights.digest(value).hex(), desc, False))
+        except GraphError as error:
+            raise GraphError(f"{node} cannot be given an address: {error}") from None
+    return statics
+
+
+def _declared(variable: Node) -> TensorDesc:
+    shape, dtype = variable.attrs.get("shape"), variable.attrs.get("dtype")
+    if not isinstance(shape, TensorDesc) or not isinstance(dtype, DType):
+        raise GraphError("it needs a `shape`, and a `dtype` whose size is known")
+    desc = TensorDesc(shape.shape, dtype)
+    return replace(desc, size=tensor_size(desc))
+
+
+def variable_aliases(statics: Sequence[StaticTensor]) -> dict[OutAnchor, int]:
+    """The outputs that are a ref variable itself, each with its position in `statics`.
+
+    An update of a resource variable has no output, and so nothing to place.
+    """
+    aliases: dict[OutAnchor, int] = {}
+    for index, static in enumerate(statics):
+        pending = [(static.node.outputs[0], 0)] if static.node.desc.traits.reference else []
+        for value, assigns in pending:
+            for node in (reader.node for reader in value.peers if not reader.index):
+                traits = node.desc.traits
+                # Which of its inputs a `RefMerge` gives is known only at run time.
+                if not traits.reference or traits.dataflow == "merge":
+                    continue
+                if traits.assign and assigns == MAX_ASSIGNS:
+                    raise too_deep(node, MAX_ASSIGNS, "assigns")
+                aliases |= dict.fromkeys(node.outputs, index)
+                pending += [(output, assigns + traits.assign) for output in node.outputs]
+    return aliases
+
+
+def broadcast_variables(node: Node) -> Iterator[tuple[int, Node]]:
+    """Each output of a broadcast that carries a variable, with that variable."""
+    for output in node.outputs:
+        if node.inputs:
+            variable = _variable_behind(node.operand(output.index))
+        else:
+            variable = _variable_assigned(output)
+        if variable is not None:
+            yield output.index, variable
+
+
+def _variable_behind(value: OutAnchor | None) -> Node | None:
+    """Back through reads, into branches and loops, and out of functions."""
+    while value is not None and not value.node.desc.traits.variable:
+        node, traits = value.node, value.node.desc.traits
+        caller = node.graph.parent_node
+        if traits.data and caller is not None and node in node.graph.inputs:
+            value = call_arguments(caller)[list(node.graph.inputs).index(node)]
+        elif traits.reads or traits.dataflow in ("enter", "switch"):
+            value = node.operand(0)
+        else:
+            return None
+    return value and value.node
+
+
+def _variable_assigned(received: OutAnchor) -> Node | None:
+    """A rank that only receives has no operand to tell by."""
+    values = [received]
+    for value in values:
+        for reader in value.peers:
+            if reader.node.desc.traits.assign and reader.index == 1:
+                return _variable_behind(reader.node.operand(0))
+            if reader.node.desc.traits.reads:
+                values += reader.node.outputs
+    return None

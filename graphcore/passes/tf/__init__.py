@@ -1,0 +1,1 @@
+"""The passes on TensorFlow's graphs."""

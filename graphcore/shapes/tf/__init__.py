@@ -1,0 +1,16 @@
+"""The shape rules of TensorFlow's ops. Importing a module registers its rules.
+
+A rule also gives the contents of a small output, where they are the same on every device.
+"""
+
+from graphpool.graphcore.ir.descs import OpDesc
+from graphpool.graphcore.shapes.facts import UNKNOWN, Fact
+from graphpool.graphcore.shapes.rules import RULES
+from graphpool.graphcore.shapes.tf import arithmetic, layers, layout, slicing, sources
+
+__all__ = ["arithmetic", "derive", "layers", "layout", "slicing", "sources"]
+
+
+def derive(desc: OpDesc, inputs: tuple[Fact | None, ...]) -> tuple[Fact, ...]:
+    rule = RULES.get(desc.kind)
+    return rule.apply(desc, inputs) if rule else (UNKNOWN,) * len(desc.outputs)

@@ -1,0 +1,59 @@
+"""Linking a TensorFlow graph: merge, rewrite, order, assign memory."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from graphpool.graphcore.ir.flat import NONE, FlatGraph, FlatModel
+from graphpool.graphcore.ir.flatten import flatten, unflatten
+from graphpool.graphcore.ir.frames import gather_loops
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.standard import is_plain_constant
+from graphpool.graphcore.ir.tensorflow import COPY_MARK, const_op, copy_name, unused_name
+from graphpool.graphcore.memory.schedule import running_order
+from graphpool.graphcore.memory.tf.assignment import assign_memory
+from graphpool.graphcore.passes.base import Pass
+from graphpool.graphcore.passes.manager import run_passes
+from graphpool.proto.compiling import Job, Layout, Placement
+from graphpool.scheduler.ge.linking import LinkedGraph
+from graphpool.scheduler.ge.merging import merge_into
+from graphpool.scheduler.requests import static_requests
+
+
+def link(
+    job: Job, model: FlatModel, layout: Layout, units: Sequence[FlatGraph], passes: Sequence[Pass]
+) -> LinkedGraph:
+    root = unflatten(model)
+    for graph, steps in zip(root.with_subgraphs(), layout.graphs, strict=False):
+        merge_into(graph, (step for step in steps if isinstance(step, Placement)), units)
+    statistics = run_passes(root, passes, weights=job.weights) if passes else {}
+    for graph in root.with_subgraphs():
+        _adopt_new_nodes(graph)
+        gather_loops(graph)
+        graph.reorder(running_order(graph))
+    if any(COPY_MARK in graph.name for graph in root.subgraphs):
+        root = unflatten(_with_copies_renumbered(flatten(root)))
+    assignment = assign_memory(root, job.weights, job.weight_sizes, job.options.max_shapes)
+    return LinkedGraph(root, statistics, static_requests(assignment, {}, job), assignment.plan)
+
+
+def _adopt_new_nodes(graph: Graph) -> None:
+    """A plug-in's may lack a name, and its constants are of no format."""
+    for node in graph.nodes():
+        if is_plain_constant(node.desc):
+            node.desc = const_op(node.attrs["value"], node.desc.extra)
+        if not node.name and not node.desc.traits.sink:
+            node.name = unused_name(graph, node.type)
+
+
+def _with_copies_renumbered(model: FlatModel) -> FlatModel:
+    """Some calls may be gone. The plan must name the rest as a reader of the output does."""
+    copies = Counter[str]()
+    graphs = [model.root]
+    for graph in graphs:
+        for slots in graph.subgraphs.values():
+            for body in (model.graphs[number] for number in slots if number != NONE):
+                function = body.name.partition(COPY_MARK)[0]
+                copies[function] += 1
+                body.name = copy_name(function, copies[function])
+                graphs.append(body)
+    return model
