@@ -1,37 +1,57 @@
-"""The `graphpool` command. Its modules import the product only once a command runs."""
+"""The `graphpool` command. A command loads when it is named, and the product when it runs."""
 
-import sys
+import os
+from importlib import import_module
 from typing import Any
 
 import click
 
-from graphpool.cli.batching import batch_command
-from graphpool.cli.common import warn
-from graphpool.cli.compiling import compile_command
-from graphpool.cli.diffing import diff_command
-from graphpool.cli.farm import up_command, worker_command, workers_command
-from graphpool.cli.inspecting import inspect_command, passes_command, replay_command
-from graphpool.cli.jobs import (
-    cancel_command,
-    jobs_command,
-    result_command,
-    status_command,
-    submit_command,
-)
-from graphpool.cli.sessions import broadcasts_command, session_command, vars_command
-from graphpool.cli.upkeep import cache_command, doctor_command, quarantine_command
-from graphpool.cli.verifying import verify_command
+_SECTIONS = {
+    "Models": (
+        ("compile", "compiling", "Compile a model, here or on a pool."),
+        ("batch", "batching", "Compile many models, and fail if one got worse."),
+        ("verify", "verifying", "Run a model before and after, and compare."),
+        ("inspect", "inspecting", "Show a model's inputs, outputs, weights and ops."),
+        ("diff", "diffing", "Show what changed between two models."),
+        ("passes", "inspecting", "List the passes and their options."),
+        ("replay", "inspecting", "Run passes on a file of text IR."),
+    ),
+    "Jobs on a pool": (
+        ("submit", "jobs", "Queue a model, and print the job's id."),
+        ("status", "jobs", "Show a job's state."),
+        ("result", "jobs", "Wait for a job, and write its result."),
+        ("cancel", "jobs", "End a job."),
+        ("jobs", "jobs", "List the jobs."),
+    ),
+    "Sessions": (
+        ("vars", "sessions", "List a session's variables, with their addresses."),
+        ("broadcasts", "sessions", "List what a session's graphs broadcast."),
+        ("session", "sessions", "List, close and prune sessions."),
+    ),
+    "Operations": (
+        ("up", "farm", "Run a local Redis and workers."),
+        ("worker", "farm", "Run one worker."),
+        ("workers", "farm", "List a pool's live workers."),
+        ("doctor", "upkeep", "Check a pool, or the state here, and say what to do."),
+        ("cache", "upkeep", "Show or empty the cache."),
+        ("quarantine", "upkeep", "List or release the tasks that keep crashing workers."),
+        ("completion", "completion", "Set up tab completion in a shell."),
+    ),
+}
+"""Each command is `NAME_command` in its module. The list is here so that --help loads none."""
+_MODULES = {name: module for rows in _SECTIONS.values() for name, module, _ in rows}
 
-_DEBUG = "graphpool.debug"
+DEBUG = "graphpool.debug"
 
 
 def _remember_debug(context: click.Context, _: click.Parameter, value: bool) -> None:
-    context.meta[_DEBUG] = context.meta.get(_DEBUG) or value
+    context.meta[DEBUG] = context.meta.get(DEBUG) or value
 
 
 _debug_option = click.option(
     "--debug",
     is_flag=True,
+    is_eager=True,
     expose_value=False,
     callback=_remember_debug,
     help="Show a traceback when something fails.",
@@ -39,73 +59,55 @@ _debug_option = click.option(
 
 
 class _Commands(click.Group):
-    """Ends every failure with one message and the exit status of its kind."""
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # Click suggests a name from among the commands that are loaded.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            if name not in self.commands:
+                self._load(name)
+        return self.commands.get(cmd_name)
+
+    def _load(self, name: str) -> None:
+        from graphpool.cli.project_defaults import config_option
+
+        command = getattr(import_module(f"graphpool.cli.{_MODULES[name]}"), f"{name}_command")
+        for leaf in getattr(command, "commands", {"": command}).values():
+            _debug_option(config_option(leaf))
+        self.add_command(command)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, rows in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, _, summary in rows])
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        from graphpool.cli.endings import ending_well
+
+        if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+            ctx.color = False
+        with ending_well(lambda: ctx.meta.get(DEBUG, False)):
             return super().invoke(ctx)
-        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
-            raise
-        except KeyboardInterrupt:
-            warn("interrupted")
-            sys.exit(130)
-        except Exception as error:  # noqa: BLE001 - the last resort of the whole program
-            sys.exit(_report(error, debug=ctx.meta.get(_DEBUG, False)))
 
 
-def _report(error: Exception, *, debug: bool) -> int:
-    import traceback
-
-    from graphpool.graphcore.errors import GraphpoolError
-
-    if debug:
-        traceback.print_exception(error)
-    if isinstance(error, GraphpoolError):
-        first, *details = str(error).split("\n")
-        warn(f"error: {first}")
-        for line in details:
-            warn(f"  {line}")
-        return error.exit_status
-    warn(f"internal error: {error!r}; run with --debug for a traceback")
-    return GraphpoolError.exit_status
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="graphpool", message="graphpool %(version)s")
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 80},
+    epilog="`graphpool COMMAND --help` has a command's options, and examples.",
+)
+@click.version_option(
+    None, "-V", "--version", package_name="graphpool", message="graphpool %(version)s"
+)
 @_debug_option
 def main() -> None:
     """A compile farm for machine-learning graphs.
 
     \b
-    Compile on this machine:  graphpool compile model.onnx
-    Start a local pool:       graphpool up
-    Compile on it:            graphpool compile model.onnx --pool redis://127.0.0.1:6379/0
+    Examples:
+      graphpool compile model.onnx
+      graphpool batch models/ -o build
+      graphpool up
+      graphpool compile model.onnx --pool redis://127.0.0.1:6379/0
     """
-
-
-for _command in (
-    compile_command,
-    batch_command,
-    verify_command,
-    inspect_command,
-    diff_command,
-    passes_command,
-    replay_command,
-    worker_command,
-    up_command,
-    workers_command,
-    submit_command,
-    status_command,
-    result_command,
-    cancel_command,
-    jobs_command,
-    doctor_command,
-    cache_command,
-    quarantine_command,
-    vars_command,
-    broadcasts_command,
-    session_command,
-):
-    main.add_command(_command)
-    for _leaf in getattr(_command, "commands", {"": _command}).values():
-        _debug_option(_leaf)

@@ -9,6 +9,7 @@ import click
 
 from graphpool.cli.common import json_option, pool_option, print_json, print_table, printable, warn
 from graphpool.cli.compile_options import compile_options
+from graphpool.cli.endings import tidy_on_sigterm
 from graphpool.cli.verifying import verify_options
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ def batch_command(
         if sources[name] == click.core.ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --baseline")
     gate = None if baseline is None else Gate(baseline, **thresholds)
-    with batch_progress() as on_progress:
+    with tidy_on_sigterm(), batch_progress() as on_progress:
         result = batch(
             inputs, output, gate=gate, on_progress=on_progress, defaults=defaults, **given
         )

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from graphpool.cli.common import AGE, SIZE
+from graphpool.cli.completion import complete_passes
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -63,8 +64,19 @@ _OPTIONS = (
         metavar="LEVEL",
         help="-O0: no rewriting, only addresses. -O1 (default): all safe passes.",
     ),
-    click.option("--passes", metavar="A,B", help="Run only these; see `graphpool passes`."),
-    click.option("--skip", metavar="A", multiple=True, help="Leave a pass out. Repeatable."),
+    click.option(
+        "--passes",
+        metavar="A,B",
+        shell_complete=complete_passes,
+        help="Run only these; see `graphpool passes`.",
+    ),
+    click.option(
+        "--skip",
+        metavar="A",
+        shell_complete=complete_passes,
+        multiple=True,
+        help="Leave a pass out. Repeatable.",
+    ),
     click.option("--opset", type=int, metavar="N", help="Raise the ONNX opset to N first."),
     *_SIZE_OPTIONS,
     click.option(

@@ -9,6 +9,7 @@ import click
 
 from graphpool.cli.common import json_option, pool_option, print_json, print_table, printable
 from graphpool.cli.compile_options import Command, compile_options
+from graphpool.cli.endings import tidy_on_sigterm
 from graphpool.cli.verifying import print_notes, verify_options
 
 if TYPE_CHECKING:
@@ -76,9 +77,10 @@ def compile_command(
     """Compile a model, here or on a pool, and wait for it.
 
     \b
-    graphpool compile model.onnx
-    graphpool compile model.onnx -o small.onnx --dim batch=1 --plan plan.json
-    graphpool compile model.onnx --pool redis://farm:6379/0 --session run-7
+    Examples:
+      graphpool compile model.onnx
+      graphpool compile model.onnx -o small.onnx --dim batch=1 --plan plan.json
+      graphpool compile model.onnx --pool redis://farm:6379/0 --session run-7
     """
     from graphpool.api.compiling import compile as compile_model
     from graphpool.cli.progress import progress_bar
@@ -91,7 +93,7 @@ def compile_command(
 
         write_units(model, dump_units, options)
     options["verify_plan"] = options["verify"] and plan is not None
-    with progress_bar(model.name) as on_progress:
+    with tidy_on_sigterm(), progress_bar(model.name) as on_progress:
         result = compile_model(model, on_progress=on_progress, **options)
         result.save(
             output, plan=plan, report=report, external_data=external_data, weights_file=weights_file

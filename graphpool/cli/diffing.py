@@ -23,8 +23,9 @@ def diff_command(a: Path, b: Path, exit_code: bool, as_json: bool) -> None:
     The names of nodes, their stored order and metadata do not count.
 
     \b
-    graphpool diff model.onnx model.opt.onnx
-    graphpool diff old/train.pb new/train.pb --exit-code --json
+    Examples:
+      graphpool diff model.onnx model.opt.onnx
+      graphpool diff old/train.pb new/train.pb --exit-code --json
     """
     from graphpool.api.diffing import diff
 

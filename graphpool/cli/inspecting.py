@@ -12,7 +12,13 @@ from graphpool.cli.common import json_option, print_json, print_table, printable
 @click.option("--text", "as_text", is_flag=True, help="Print the whole graph as text IR.")
 @json_option
 def inspect_command(model: Path, as_text: bool, as_json: bool) -> None:
-    """Show a model's inputs, outputs, weights and ops."""
+    """Show a model's inputs, outputs, weights and ops.
+
+    \b
+    Examples:
+      graphpool inspect model.onnx
+      graphpool inspect model.onnx --text
+    """
     from graphpool.api.summary import summarise
     from graphpool.graphcore.formats.registry import read_source
     from graphpool.graphcore.ir.flatten import unflatten
@@ -42,9 +48,10 @@ def passes_command(as_json: bool) -> None:
     """List the passes, in the order in which they are tried, with their options.
 
     \b
-    Choose some:    graphpool compile model.onnx --passes 'fold(max_growth=0),dce'
-    Leave one out:  graphpool compile model.onnx --skip cse
-    Add a plug-in:  graphpool compile model.onnx --passes default,my-pass
+    Examples:
+      graphpool compile model.onnx --passes 'fold(max_growth=0),dce'
+      graphpool compile model.onnx --skip cse
+      graphpool compile model.onnx --passes default,my-pass
     """
     from dataclasses import asdict
     from inspect import getdoc
@@ -66,8 +73,9 @@ def replay_command(unit: Path, passes: str | None) -> None:
     """Run passes on a file of text IR, checking it after every edit, and print the result.
 
     \b
-    graphpool compile model.onnx --passes default,my-pass --dump-units units
-    graphpool replay units/unit-0.txt --passes my-pass
+    Examples:
+      graphpool compile model.onnx --passes default,my-pass --dump-units units
+      graphpool replay units/unit-0.txt --passes my-pass
     """
     from graphpool.graphcore.errors import InputError
     from graphpool.graphcore.passes.pipeline import choose_passes

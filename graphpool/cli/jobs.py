@@ -10,6 +10,7 @@ import click
 from graphpool.cli.common import json_option, pool_option, print_json, print_table, printable, warn
 from graphpool.cli.compile_options import compile_options
 from graphpool.cli.compiling import output_options, print_result
+from graphpool.cli.endings import tidy_on_sigterm
 from graphpool.cli.farm import required_pool
 from graphpool.cli.verifying import verify_options
 
@@ -42,8 +43,9 @@ def submit_command(model: Path, pool: str | None, as_json: bool, **options: Any)
     job's deadline, by default 24 hours. A finished job is kept for 24 hours.
 
     \b
-    job=$(graphpool submit model.onnx --session run-7)
-    graphpool result $job -o model.opt.onnx --plan plan.json
+    Examples:
+      job=$(graphpool submit model.onnx --session run-7)
+      graphpool result $job -o model.opt.onnx --plan plan.json
     """
     from graphpool.api.options import CompileOptions
 
@@ -55,8 +57,9 @@ def submit_command(model: Path, pool: str | None, as_json: bool, **options: Any)
         print_json(_as_json(job.status()))
     else:
         click.echo(job.id)
-    for parameter in click.get_current_context().command.params:
-        if parameter.name in for_later - {"workers"}:
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        if parameter.name in for_later - {"workers", *(context.default_map or ())}:
             warn(f"warning: {parameter.opts[-1]} takes effect only if given to `graphpool result`")
     _warn_of_no_worker(job)
 
@@ -70,7 +73,13 @@ def submit_command(model: Path, pool: str | None, as_json: bool, **options: Any)
 def status_command(
     job_id: str, wait: bool, timeout: float | None, pool: str | None, as_json: bool
 ) -> None:
-    """Show a job's state. The exit status is 0 whatever that is."""
+    """Show a job's state. The exit status is 0 whatever that is.
+
+    \b
+    Examples:
+      graphpool status $job
+      graphpool status $job --wait --timeout 600
+    """
     if timeout is not None and not wait:
         raise click.UsageError("--timeout needs --wait")
     job = _pool(pool).job(job_id)
@@ -122,6 +131,11 @@ def result_command(
     """Wait for a job, and write its result.
 
     Weights never go to the pool, so this reads the model again, and refuses one that has changed.
+
+    \b
+    Examples:
+      graphpool result $job -o model.opt.onnx --plan plan.json
+      graphpool result $job --model moved/model.onnx
     """
     from graphpool.api.provenance import FetchOptions
     from graphpool.cli.progress import progress_bar
@@ -138,7 +152,7 @@ def result_command(
         saving["verify_plan"] = True
     reading = {name: saving.pop(name) for name in FetchOptions.__annotations__ if name in saving}
     _warn_of_no_worker(job)
-    with progress_bar(Path(source).name) as on_progress:
+    with tidy_on_sigterm(), progress_bar(Path(source).name) as on_progress:
         result = job.result(
             timeout, model=model, worker_wait=worker_wait, on_progress=on_progress, **reading
         )
@@ -151,7 +165,12 @@ def result_command(
 @pool_option
 @json_option
 def cancel_command(job_id: str, pool: str | None, as_json: bool) -> None:
-    """End a job. Others that wait on the same work go on."""
+    """End a job. Others that wait on the same work go on.
+
+    \b
+    Examples:
+      graphpool cancel $job --pool redis://farm:6379/0
+    """
     status = _pool(pool).job(job_id).cancel()
     if status.state != "cancelled":
         warn(f"job {status.id} had already finished")
@@ -166,7 +185,12 @@ def cancel_command(job_id: str, pool: str | None, as_json: bool) -> None:
 @pool_option
 @json_option
 def jobs_command(unfinished: bool, pool: str | None, as_json: bool) -> None:
-    """List a pool's jobs, oldest first. A finished one is kept for 24 hours."""
+    """List a pool's jobs, oldest first. A finished one is kept for 24 hours.
+
+    \b
+    Examples:
+      graphpool jobs --unfinished --pool redis://farm:6379/0
+    """
     statuses = [job for job in _pool(pool).jobs() if not (unfinished and job.is_finished)]
     if as_json:
         print_json(list(map(_as_json, statuses)))

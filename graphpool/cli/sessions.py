@@ -23,7 +23,12 @@ _session_option = click.option("--session", required=True, metavar="S", help="Th
 @pool_option
 @json_option
 def vars_command(session: str, pool: str | None, as_json: bool) -> None:
-    """List a session's variables and constants, with their addresses."""
+    """List a session's variables and constants, with their addresses.
+
+    \b
+    Examples:
+      graphpool vars --session run-7 --json
+    """
     records = graphpool.Sessions(pool).variables(session)
     columns = ("name", "kind", "dtype", "shape", "memory", "address", "size")
     _print_records(records, columns, as_json)
@@ -34,7 +39,12 @@ def vars_command(session: str, pool: str | None, as_json: bool) -> None:
 @pool_option
 @json_option
 def broadcasts_command(session: str, pool: str | None, as_json: bool) -> None:
-    """List the variables that a session's graphs broadcast."""
+    """List the variables that a session's graphs broadcast.
+
+    \b
+    Examples:
+      graphpool broadcasts --session run-7
+    """
     from graphpool.proto.variables import BroadcastRecord
 
     records = graphpool.Sessions(pool).broadcasts(session)
@@ -43,14 +53,25 @@ def broadcasts_command(session: str, pool: str | None, as_json: bool) -> None:
 
 @click.group("session")
 def session_command() -> None:
-    """List sessions, look into them, and close them to free their memory."""
+    """List sessions, look into them, and close them to free their memory.
+
+    \b
+    Examples:
+      graphpool session list
+      graphpool session close run-7
+    """
 
 
 @session_command.command("list")
 @pool_option
 @json_option
 def list_command(pool: str | None, as_json: bool) -> None:
-    """List the open sessions and what each holds."""
+    """List the open sessions and what each holds.
+
+    \b
+    Examples:
+      graphpool session list --pool redis://farm:6379/0
+    """
     sessions = graphpool.Sessions(pool).list()
     if as_json:
         print_json([session._asdict() for session in sessions])
@@ -76,7 +97,12 @@ def list_command(pool: str | None, as_json: bool) -> None:
 @pool_option
 @json_option
 def history_command(session: str, pool: str | None, as_json: bool) -> None:
-    """Show which graphs allocated and converted each name in SESSION, with its trans road."""
+    """Show which graphs allocated and converted each name in SESSION, with its trans road.
+
+    \b
+    Examples:
+      graphpool session history run-7
+    """
     records = graphpool.Sessions(pool).history(session)
     if as_json:
         print_json(records)
@@ -99,7 +125,12 @@ def history_command(session: str, pool: str | None, as_json: bool) -> None:
 @pool_option
 @json_option
 def close_command(session: str, pool: str | None, as_json: bool) -> None:
-    """Free what SESSION alone holds, and drop its records."""
+    """Free what SESSION alone holds, and drop its records.
+
+    \b
+    Examples:
+      graphpool session close run-7
+    """
     closed = graphpool.Sessions(pool).close(session)
     if not closed:
         warn(f"no session named {session!r} is open")
@@ -111,7 +142,12 @@ def close_command(session: str, pool: str | None, as_json: bool) -> None:
 @pool_option
 @json_option
 def prune_command(idle: float, pool: str | None, as_json: bool) -> None:
-    """Close every session that has been idle for at least AGE."""
+    """Close every session that has been idle for at least AGE.
+
+    \b
+    Examples:
+      graphpool session prune --idle 7d
+    """
     closed = graphpool.Sessions(pool).prune(idle)
     if not closed:
         warn(f"no session has been idle for {_age(idle)}")

@@ -34,6 +34,11 @@ def doctor_command(
     """Check a pool, or the state file here, and say what to do.
 
     Exits 3 if the pool cannot run a job, 1 if a check failed, and otherwise 0.
+
+    \b
+    Examples:
+      graphpool doctor
+      graphpool doctor --pool redis://farm:6379/0 --strict
     """
     if pool:
         from graphpool.api.probe import probe_job
@@ -58,14 +63,25 @@ def doctor_command(
 
 @click.group("cache")
 def cache_command() -> None:
-    """Show or empty the cache, here or on a pool."""
+    """Show or empty the cache, here or on a pool.
+
+    \b
+    Examples:
+      graphpool cache stats
+      graphpool cache clear --pool redis://farm:6379/0
+    """
 
 
 @cache_command.command("stats")
 @pool_option
 @json_option
 def stats_command(pool: str | None, as_json: bool) -> None:
-    """Show the cache's size and, on a pool, its hits."""
+    """Show the cache's size and, on a pool, its hits.
+
+    \b
+    Examples:
+      graphpool cache stats --json
+    """
     from dataclasses import asdict
 
     figures = asdict(_client(pool).cache_stats()) if pool else _local_cache().stats()
@@ -79,7 +95,12 @@ def stats_command(pool: str | None, as_json: bool) -> None:
 @pool_option
 @json_option
 def clear_command(pool: str | None, as_json: bool) -> None:
-    """Empty the cache, and end every quarantine. Jobs and sessions are not harmed."""
+    """Empty the cache, and end every quarantine. Jobs and sessions are not harmed.
+
+    \b
+    Examples:
+      graphpool cache clear --pool redis://farm:6379/0
+    """
     if pool:
         client = _client(pool)
         stats = client.cache_stats()
@@ -98,14 +119,24 @@ def clear_command(pool: str | None, as_json: bool) -> None:
 
 @click.group("quarantine")
 def quarantine_command() -> None:
-    """List or release the tasks that keep crashing workers."""
+    """List or release the tasks that keep crashing workers.
+
+    \b
+    Examples:
+      graphpool quarantine list --pool redis://farm:6379/0
+    """
 
 
 @quarantine_command.command("list")
 @pool_option
 @json_option
 def list_command(pool: str | None, as_json: bool) -> None:
-    """List the tasks in quarantine, with their history."""
+    """List the tasks in quarantine, with their history.
+
+    \b
+    Examples:
+      graphpool quarantine list --pool redis://farm:6379/0
+    """
     from graphpool.scheduler.pool.figures import read_quarantines
 
     found = read_quarantines(_client(pool).ledger)
@@ -121,7 +152,12 @@ def list_command(pool: str | None, as_json: bool) -> None:
 @pool_option
 @json_option
 def release_command(task: str | None, pool: str | None, as_json: bool) -> None:
-    """Let every task run again, or those whose name contains TASK. The cache stays."""
+    """Let every task run again, or those whose name contains TASK. The cache stays.
+
+    \b
+    Examples:
+      graphpool quarantine clear --pool redis://farm:6379/0
+    """
     from graphpool.scheduler.pool.figures import read_quarantines
 
     ledger = _client(pool).ledger

@@ -59,9 +59,10 @@ def verify_command(original: Path, compiled: Path, as_json: bool, **options: Any
     With --plan, for a model of another format, the plan is audited and nothing is run.
 
     \b
-    graphpool verify model.onnx model.opt.onnx
-    graphpool verify model.onnx model.opt.onnx --feed short.npz --feed long.npz
-    graphpool verify model.onnx model.opt.onnx --plan plan.json
+    Examples:
+      graphpool verify model.onnx model.opt.onnx
+      graphpool verify model.onnx model.opt.onnx --feed short.npz --feed long.npz
+      graphpool verify model.onnx model.opt.onnx --plan plan.json
     """
     from graphpool.api.verifying import verify
     from graphpool.verification.report import VerificationError

@@ -1,0 +1,83 @@
+"""How a command ends: with one message and the exit status of its kind, whatever went wrong."""
+
+import io
+import logging
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import click
+
+from graphpool.cli.common import printable, warn
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(f"warning: {record.getMessage()}")
+
+
+@contextmanager
+def ending_well(is_debugging: Callable[[], bool]) -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not fail a command whose work is done.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    last_resort, logging.lastResort = logging.lastResort, _Warnings(logging.WARNING)
+    try:
+        yield
+    except click.ClickException as error:
+        error.message = "\n".join(map(printable, error.message.split("\n")))
+        raise
+    except (click.Abort, click.exceptions.Exit, BrokenPipeError):
+        raise
+    except _Terminated:
+        warn("terminated")
+        sys.exit(128 + signal.SIGTERM)
+    except KeyboardInterrupt:
+        warn("interrupted")
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:  # noqa: BLE001 - the last resort of the whole program
+        sys.exit(_report(error, debug=is_debugging()))
+    finally:
+        logging.lastResort = last_resort
+
+
+@contextmanager
+def tidy_on_sigterm() -> Iterator[None]:
+    """CI cancels a job with SIGTERM, which then unwinds the command as Ctrl-C does."""
+
+    def stop(*_: object) -> None:
+        raise _Terminated
+
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _report(error: Exception, *, debug: bool) -> int:
+    import traceback
+
+    from graphpool.graphcore.errors import GraphpoolError, InputError
+
+    if debug:
+        traceback.print_exception(error)
+    if isinstance(error, GraphpoolError):
+        first, *details = str(error).split("\n")
+        warn(f"error: {first}")
+        for line in details:
+            warn(f"  {line}")
+        return error.exit_status
+    if isinstance(error, OSError) and error.strerror:
+        warn(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror}")
+        return InputError.exit_status
+    if isinstance(error, MemoryError):
+        warn("error: there is not enough memory")
+    else:
+        warn(f"internal error: {error!r}; run with --debug for a traceback")
+    return GraphpoolError.exit_status
