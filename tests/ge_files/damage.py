@@ -1,4 +1,4 @@
-"""Seeded damage to GE's files. Each is refused with a cause, or compiles to a file that does too.
+"""Seeded damage to GE's files. Each is refused with a cause, or compiles to a file that is stable.
 
 python -m tests.ge_files.damage 0:5000 [FILE...]
 """
@@ -69,7 +69,9 @@ def outcome_of(seed, folder, originals=()):
         if "shorten the chain" not in str(error):
             raise
         return "refused"
-    Compilation(output, opt_level=level).result.to_proto()
+    again = output.with_stem("again")
+    Compilation(output, opt_level=0).result.save(again)
+    assert again.read_bytes() == output.read_bytes(), "compiling it again changes it"
     return "compiled"
 
 
