@@ -119,6 +119,11 @@ def test_o11_a_file_constant_gives_its_bytes(attrs, numbers, folder):
     assert bound_value(in_file(**attrs), weights_dir=folder) == expected
 
 
+def test_o11_the_dtype_is_that_of_the_attribute(folder):
+    reader = ge.Identity(in_file(location="w.bin", desc=ge.tensor([2], "float16")))
+    assert reader.constant_input("x", weights_dir=folder) == Tensor.of([0, 1], DType.INT32)
+
+
 def test_o11_the_file_must_be_inside_the_weights_folder(folder):
     for location in ("../private.bin", "link", str(folder.parent / "private.bin")):
         with pytest.raises(GraphError, match=r"FileConstant 'w'.*outside the folder"):

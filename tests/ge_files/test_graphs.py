@@ -8,6 +8,8 @@ from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.registry import read_source
 from graphpool.graphcore.ir.descs import Declared, OpDesc, TensorDesc
 from graphpool.graphcore.ir.flatten import flatten, unflatten
+from graphpool.graphcore.ir.layouts import Format
+from graphpool.graphcore.memory.mark_same_address import mark_same_address
 from tests.ge_files.support import attr, attributes, graph, listed, message, op
 
 ORDER = "_src_out_peer_index_for_ge_txt_load"
@@ -157,6 +159,24 @@ def test_f10_an_old_spelling_is_kept_until_it_no_longer_fits(files):
     node.grow_inputs(2)
     (node,) = unflatten(read_source(files.write(source, root=root)).model)
     assert [port.name for port in node.desc.inputs] == ["x", "__input1"]
+
+
+def test_f10_m3_an_output_with_no_name_is_marked_and_written_without_one(files):
+    source = files.read(graph(op("p", "Any", outputs=2), op("s", "StreamSwitch", ["p:1"])))
+    root = unflatten(source.model)
+    mark_same_address(root)
+    producer = root.find("p")
+    assert producer.attrs["_alloc_fixed_addr"] == ""
+    producer.grow_outputs(3)
+    written = attributes(source.to_proto(flatten(root)).graph[0].op[0])
+    assert written["_output_name_key"].list.s == [b"__output2"]
+
+
+def test_n4_a_desc_with_no_layout_is_nd_unless_it_has_no_dtype_either(files):
+    text = graph(op("n", rest='input: "" input_desc {}', desc="dtype: DT_FLOAT"))
+    (node,) = files.root(text)
+    assert (node.desc.valid_input_count, node.desc.outputs[0].desc.format) == (0, Format.ND)
+    assert files.survives(text)
 
 
 def test_offsets_and_the_notes_of_the_build_are_kept_and_the_notes_do_not_travel(files):

@@ -76,6 +76,21 @@ def test_v29_a_rank_with_another_broadcast_order_is_refused(home, tmp_path):
     assert "bc_w" in run("broadcasts", "--session", "ranks", *home).stdout
 
 
+@pytest.mark.parametrize(
+    ("own", "options", "expected"),
+    [
+        ("train", ["--graph", "given"], "given"),
+        ("train", [], "train"),
+        *((default, [], "stem") for default in ("", "main_graph", "ge_default_20260701093000")),
+    ],
+)
+def test_v30_the_graphs_name_is_the_option_its_own_or_the_files(own, options, expected, tmp_path):
+    main = Sketch(own)
+    main.variable("w")
+    run("compile", saved(main.graph, tmp_path / "stem.air"), "--session", "s", *options)
+    assert [record["allocated_by"] for record in graphpool.Sessions().history("s")] == [expected]
+
+
 def test_p10_one_cached_link_gets_each_sessions_own_addresses(home, tmp_path):
     main = Sketch()
     x = main.data("x")

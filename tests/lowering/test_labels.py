@@ -143,6 +143,15 @@ def test_l4_heads_are_computed_from_inputs_and_stored_tensors_alone():
     assert names(other.find("P/ElseStreamActive").out_nodes()) == ["out"]
 
 
+def test_l4_a_file_constant_counts_as_a_computation():
+    def body(s, x):
+        s.op("Neg", x, name="head")
+        return [s.op("Add", x, s.op("FileConstant", desc=INT))]
+
+    then, _ = lowered(model("If", body, negate))
+    assert names(then.find("P/ThenStreamActive").out_nodes()) == ["head"]
+
+
 def test_l5_the_first_active_starts_the_streams_that_nothing_else_does():
     def body(s, x):
         s.node("StreamActive", _active_label_list=["own"])
@@ -182,6 +191,14 @@ def test_l7_the_selector():
     assert names(switch.out_nodes()) == ["P/LabelSet_0"]
     ports = data.desc.inputs + data.desc.outputs + switch.desc.inputs
     assert {port.desc for port in ports} == {chooser}
+
+
+def test_l7_an_index_that_the_parent_gives_no_type_has_its_producers():
+    graph = model("Case", negate, double)
+    parent = graph.find("P")
+    parent.desc = parent.desc.with_input_desc(0, UNTYPED_TENSOR)
+    first, _ = lowered(graph)
+    assert first.find("P/SwitchIndexData").desc.outputs[0].desc == INT
 
 
 @pytest.mark.parametrize("op_type", ["If", "_If", "StatelessIf"])

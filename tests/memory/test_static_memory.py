@@ -158,6 +158,13 @@ def test_a6_an_unknown_source_is_an_error():
         Compilation(main.graph)
 
 
+def test_a6_a_constant_is_no_copy_of_anything():
+    main = Sketch()
+    main.variable("w", HALF)
+    main.constant("c", [1], _src_var_name="w")
+    assert Compilation(main.graph).requests.sources == ()
+
+
 def test_a7_only_the_first_output_has_the_address():
     main = Sketch()
     main.data("x")

@@ -140,6 +140,11 @@ def test_q5_one_name_with_other_contents_gets_a_block_of_its_own(manager):
     assert reserve(manager, *by_name_alone, constant("twin", "y", 4)) == [0, 0, 1536]
 
 
+def test_v11_one_name_for_two_places_in_a_file_gets_two_blocks(manager):
+    first = variable("c", kind="file_constant", location="w.bin")
+    assert reserve(manager, first, first._replace(offset=4), first) == [0, 1536, 0]
+
+
 def test_a_name_that_version_1_stored_has_no_contents_yet():
     assert Name.build((None, (), "init", None, None, None)) == Name(allocated_by="init")
 

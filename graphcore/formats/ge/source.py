@@ -1,5 +1,6 @@
 """A GE model that has been read."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +16,8 @@ from graphpool.graphcore.ir.descs import UNKNOWN_RANK, TensorDesc
 from graphpool.graphcore.ir.flat import NONE, FlatModel
 from graphpool.graphcore.ir.layouts import Format
 
-_DEFAULT_NAME = "ge_default"
-"""GE's parsers call a graph this, followed by the time."""
+_DEFAULT_NAME = re.compile(r"ge_default.*|main_graph")
+"""GE's parsers add the time to the first. A graph that came from PyTorch may keep the second."""
 
 
 class Original(NamedTuple):
@@ -47,7 +48,7 @@ class GeSource:
     @property
     def graph_name(self) -> str:
         name = self.model.root.name
-        return "" if name.startswith(_DEFAULT_NAME) else name
+        return "" if _DEFAULT_NAME.fullmatch(name) else name
 
     def declared_types(self) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
         root = self.model.root
