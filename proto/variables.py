@@ -198,7 +198,8 @@ class Requests(Envelope):
             raise ValueError("the columns differ in length")
         if max(self.form_indexes, default=-1) >= len(self.forms):
             raise ValueError("a request has no form")
-        if any(row[0] >= count for row in (*self.files, *self.sources, *self.buffers)):
+        rows: tuple[tuple[Any, ...], ...] = (*self.files, *self.sources, *self.buffers)
+        if any(row[0] >= count for row in rows):
             raise ValueError("a file, a source or a buffer belongs to no request")
         if any(broadcast >= len(self.broadcasts) for _, broadcast in self.buffers):
             raise ValueError("a buffer belongs to no broadcast")
