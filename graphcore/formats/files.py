@@ -1,5 +1,6 @@
 """Writing files so that they appear whole or not at all."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,9 @@ from types import TracebackType
 from typing import BinaryIO, Self
 
 from graphpool.graphcore.errors import InputError
+
+_STREAMS = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
+_STREAMS |= {Path(f"/dev/fd/{number}"): number for number in _STREAMS.values()}
 
 
 class OutputFiles:
@@ -36,8 +40,13 @@ class OutputFiles:
     @contextmanager
     def open(self, target: Path) -> Iterator[BinaryIO]:
         with _blamed_on(target):
+            if target in _STREAMS:
+                # Redirected, it looks like a plain file, but what else is printed must follow on.
+                with os.fdopen(os.dup(_STREAMS[target]), "wb") as stream:
+                    yield stream
+                return
             if target.exists() and not target.is_file():
-                # A pipe or a device, such as /dev/stdout, must not be replaced.
+                # A pipe or a device must not be replaced.
                 with target.open("wb") as stream:
                     yield stream
                 return

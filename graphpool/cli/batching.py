@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from graphpool.cli import DEBUG
 from graphpool.cli.common import json_option, pool_option, print_json, print_table, printable, warn
 from graphpool.cli.compile_options import compile_options
 from graphpool.cli.endings import tidy_on_sigterm
@@ -118,6 +119,8 @@ def batch_command(
         if sources[name] == click.core.ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --baseline")
     gate = None if baseline is None else Gate(baseline, **thresholds)
+    if context.meta.get(DEBUG):
+        _show_tracebacks()
     with tidy_on_sigterm(), batch_progress() as on_progress:
         result = batch(
             inputs, output, gate=gate, on_progress=on_progress, defaults=defaults, **given
@@ -128,6 +131,14 @@ def batch_command(
         _print_tables(result, output)
     _print_messages(result)
     context.exit(result.exit_status)
+
+
+def _show_tracebacks() -> None:
+    import logging
+
+    logger = logging.getLogger("graphpool.api.batch")
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(logging.StreamHandler())
 
 
 def _print_tables(result: BatchResult, output: Path) -> None:

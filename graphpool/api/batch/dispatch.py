@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +13,7 @@ from graphpool.api.batch.entries import Entry
 from graphpool.api.batch.model_run import ModelRunner, failure
 from graphpool.api.batch.processes import Crew, Event
 from graphpool.api.batch.summary import ModelSummary
-from graphpool.graphcore.errors import PoolError
+from graphpool.graphcore.errors import InputError, PoolError
 from graphpool.scheduler.home import Progress
 
 _TICK_SECONDS = 0.25
@@ -45,8 +46,10 @@ class Dispatcher:
         self._is_retrying = False
         self._running: dict[str, Progress | None] = {}
         self._finished: dict[int, ModelSummary] = {}
-        self.lacking: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        self._deadlines: dict[int, float] = {}
+        self._lacking: defaultdict[str, dict[int, str]] = defaultdict(dict)
         """For each optional name, the models that lack it and what they said."""
+        self._found_names: set[str] = set()
 
     def run(self, on_progress: OnBatchProgress | None) -> list[ModelSummary]:
         with self._crew as crew:
@@ -54,10 +57,12 @@ class Dispatcher:
                 self._start_more()
                 for event in crew.events(_TICK_SECONDS):
                     self._handle(event)
+                self._stop_the_overdue()
                 self._pass_the_turn()
                 if on_progress is not None:
                     finished = list(self._finished.values())
                     on_progress(BatchProgress(len(self._entries), finished, dict(self._running)))
+        self._fail_for_typos()
         return [self._finished[index] for index in range(len(self._entries))]
 
     def _start_more(self) -> None:
@@ -69,8 +74,12 @@ class Dispatcher:
             self._start(self._killed.popleft())
 
     def _start(self, index: int) -> None:
-        self._running[self._entries[index].name] = None
+        entry = self._entries[index]
+        self._running[entry.name] = None
         self._crew.start(index)
+        # A compile looks at the clock only between its steps. A pool keeps the deadline itself.
+        if (timeout := entry.options.get("timeout")) is not None and self._runner.pool is None:
+            self._deadlines[index] = time.monotonic() + timeout
 
     def _handle(self, event: Event) -> None:
         index, kind, content = event
@@ -79,11 +88,14 @@ class Dispatcher:
             case "progress":
                 self._running[entry.name] = Progress(*content)
             case "lacks":
-                self.lacking[content[0]][index] = content[1]
+                self._lacking[content[0]][index] = content[1]
+            case "has":
+                self._found_names.update(content)
             case "bug":
-                _log.debug("%s", content)
+                _log.debug("%s: %s", entry.name, content)
             case "turn":
                 self._asking.add(index)
+                self._deadlines.pop(index, None)
             case "reserved":
                 self._past_their_turn.add(index)
             case "done":
@@ -92,6 +104,7 @@ class Dispatcher:
                     self._give_up(f"it was not tried, because {summary.error}")
             case "died" if self._may_fit_alone(entry, content):
                 del self._running[entry.name]
+                self._deadlines.pop(index, None)
                 self._killed.append(index)
             case "died":
                 self._finish(index, failure(entry, _cause_of_death(content)))
@@ -105,6 +118,24 @@ class Dispatcher:
         self._finished[index] = summary
         self._past_their_turn.add(index)
         self._running.pop(summary.name, None)
+        self._deadlines.pop(index, None)
+
+    def _stop_the_overdue(self) -> None:
+        now = time.monotonic()
+        for index in [index for index, deadline in self._deadlines.items() if now > deadline]:
+            self._crew.kill(index)
+            entry = self._entries[index]
+            error = f"the deadline of {entry.options['timeout']:g} s passed"
+            self._finish(index, failure(entry, error, PoolError.exit_status))
+
+    def _fail_for_typos(self) -> None:
+        """A dim that is fixed for a whole batch need not be in every model, but must be in one."""
+        for name in sorted(self._lacking.keys() - self._found_names):
+            for index, complaint in self._lacking[name].items():
+                if self._finished[index].status == "ok":
+                    entry = self._entries[index]
+                    entry.output.unlink(missing_ok=True)
+                    self._finished[index] = failure(entry, complaint, InputError.exit_status)
 
     def _give_up(self, reason: str) -> None:
         while self._waiting:

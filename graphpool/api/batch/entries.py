@@ -157,8 +157,12 @@ def _check(options: Mapping[str, Any], *, is_whole: bool) -> None:
     """What is wrong with an option is said once, before any work, and not by every model."""
     compiling = cast(CompileOptions, {k: v for k, v in options.items() if k not in SAVING})
     check_options(compiling)
+    chosen = job_options(compiling)
+    if chosen.passes is not None or chosen.skip:
+        from graphpool.graphcore.passes.pipeline import choose_passes
+
+        choose_passes(chosen.passes, chosen.skip)
     if is_whole:
-        job_options(compiling)
         ticket_for(compiling, "main")
 
 

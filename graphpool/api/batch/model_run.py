@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
 
 from graphpool.api.batch.entries import Entry
-from graphpool.api.batch.options import SAVING, without_name
+from graphpool.api.batch.options import SAVING, names_used, without_name
 from graphpool.api.batch.processes import Line
 from graphpool.api.batch.summary import ModelSummary, plan_bytes
 from graphpool.api.options import CompileOptions
@@ -41,7 +41,7 @@ def failure(entry: Entry, error: str, exit_status: int = 1) -> ModelSummary:
 
 @dataclass
 class ModelRunner:
-    """Tells the parent of its `progress`, of each name that a model `lacks`, and of a `bug`.
+    """Tells the parent of `progress`, of a `bug`, and of the names that a model `has` or `lacks`.
 
     For a session it asks for its `turn`, waits for the answer, and says when it has `reserved`.
     """
@@ -49,7 +49,6 @@ class ModelRunner:
     entries: list[Entry]
     pool: str | None
     worker_wait: float | None
-    unit_workers: int
 
     def __call__(self, index: int, line: Line) -> dict[str, Any]:
         entry = self.entries[index]
@@ -58,11 +57,14 @@ class ModelRunner:
                 summary = self._compile(entry, line)
             except GraphpoolError as error:
                 summary = failure(entry, str(error), error.exit_status)
+            except OSError as error:
+                cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+                summary = failure(entry, cause, InputError.exit_status)
             except MemoryError:
                 summary = failure(entry, "there is not enough memory to compile it")
             except Exception as error:  # noqa: BLE001 - even our own fault must cost only this model
                 line.send("bug", traceback.format_exc())
-                summary = failure(entry, f"internal error: {error!r}")
+                summary = failure(entry, f"internal error: {error!r}; --debug shows where")
         return asdict(replace(summary, warnings=warnings))
 
     def _compile(self, entry: Entry, line: Line) -> ModelSummary:
@@ -106,9 +108,7 @@ class ModelRunner:
             line.send("progress", progress)
 
         if self.pool is None:
-            return run_embedded(
-                submission.job, ticket, workers=self.unit_workers, on_progress=report
-            )
+            return run_embedded(submission.job, ticket, on_progress=report)
 
         from graphpool.api.provenance import provenance_of
 
@@ -143,8 +143,10 @@ def _read(entry: Entry, line: Line) -> tuple[Submission, CompileOptions]:
             if unknown is None or unknown.name not in optional:
                 raise
             line.send("lacks", (unknown.name, str(unknown)))
+            _log.warning("it has no %r, so the batch's option for that is left out", unknown.name)
             optional.remove(unknown.name)
             options = without_name(options, unknown.name)
+    line.send("has", list(names_used(options)))
     if not options.get("graph") and not submission.source.graph_name:
         # Namesakes would otherwise be one graph to a session.
         graph = entry.name.removesuffix(entry.output.suffix)

@@ -25,7 +25,11 @@ SAVING = tuple(
 PER_MODEL_FILES = ("plan", "report")
 
 _SIZES = ("dims", "max_dims", "shapes")
-_ONNX_ONLY = ("opset", "weights_file")
+_UNSUITED: dict[ModelFormat, tuple[str, ...]] = {
+    "onnx": (),
+    "ge": ("opset", "weights_file", "feeds", *_SIZES),
+    "tensorflow": ("opset", "weights_file", "feeds", "dims"),
+}
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,8 +43,10 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 def suited_to(kind: ModelFormat, shared: Mapping[str, Any]) -> dict[str, Any]:
     """The options of a whole batch, without those that mean nothing to this format."""
-    unsuited = (*(_ONNX_ONLY if kind != "onnx" else ()), *(_SIZES if kind == "ge" else ()))
-    return {name: value for name, value in shared.items() if name not in unsuited}
+    options = {name: value for name, value in shared.items() if name not in _UNSUITED[kind]}
+    if kind != "onnx" and options.get("verify"):
+        options["verify_plan"] = True  # It cannot be run, but its plan can be audited.
+    return options
 
 
 def names_used(options: Mapping[str, Any]) -> Iterator[str]:

@@ -4,13 +4,15 @@ import json
 import multiprocessing
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple, Self
 
-_GRACE_SECONDS = 5.0
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
+_GRACE_SECONDS = 3.0
 """How long a process that is told to stop may take to remove its files and cancel its job."""
 
 
@@ -71,6 +73,12 @@ class Crew:
         with suppress(OSError):  # It has died, as `events` will say.
             self._busy[task].line.send(*message)
 
+    def kill(self, task: int) -> None:
+        """No event follows."""
+        member = self._busy.pop(task)
+        member.process.terminate()
+        _end([member])
+
     def release_idle(self) -> None:
         """Gives their memory back."""
         idle, self._idle = self._idle, []
@@ -109,9 +117,6 @@ class Crew:
         return _Member(process, Line(ours))
 
 
-_STOPPING = (signal.SIGINT, signal.SIGTERM)
-
-
 def _serve(work: Callable[[int, Line], Any], line: Line, inherited: list[Connection]) -> None:
     # Only then does the line close when the parent dies, however that happens.
     for connection in inherited:
@@ -134,8 +139,9 @@ def _end(members: list[_Member]) -> None:
     try:
         for member in members:
             member.line.connection.close()
+        deadline = time.monotonic() + _GRACE_SECONDS
         for member in members:
-            member.process.join(_GRACE_SECONDS)
+            member.process.join(max(0, deadline - time.monotonic()))
     finally:
         for member in members:
             member.process.kill()

@@ -11,10 +11,10 @@ from time import perf_counter
 from typing import Unpack
 
 from graphpool.api.batch.dispatch import Dispatcher, OnBatchProgress
-from graphpool.api.batch.entries import Entry, list_entries
+from graphpool.api.batch.entries import list_entries
 from graphpool.api.batch.gate import Gate, Identity, Judge
 from graphpool.api.batch.model_run import ModelRunner
-from graphpool.api.batch.options import BatchOptions, names_used
+from graphpool.api.batch.options import BatchOptions
 from graphpool.api.batch.summary import FILE_NAME, BatchResult
 from graphpool.api.result import FileName
 from graphpool.graphcore.code_version import code_version
@@ -59,12 +59,10 @@ def batch(
     code_version()  # Once, for all the processes.
 
     workers = workers or (_USUAL_MOST_WORKERS if pool else min(_cpus(), _USUAL_MOST_WORKERS))
-    runner = ModelRunner(entries, pool, worker_wait, max(1, workers // len(entries)))
-    dispatcher = Dispatcher(runner, workers, partial(_is_lost, pool))
-    models = dispatcher.run(on_progress)
+    runner = ModelRunner(entries, pool, worker_wait)
+    models = Dispatcher(runner, workers, partial(_is_lost, pool)).run(on_progress)
     result = BatchResult(models, perf_counter() - started, judge.compare(models) if judge else None)
     _write(result, folder, junit, markdown)
-    _require_each_name_used(entries, result, dispatcher.lacking)
     return result
 
 
@@ -114,18 +112,3 @@ def _write(
 def _save(path: Path, content: bytes) -> None:
     with OutputFiles() as files, files.open(path) as stream:
         stream.write(content)
-
-
-def _require_each_name_used(
-    entries: list[Entry], result: BatchResult, lacking: dict[str, dict[int, str]]
-) -> None:
-    """A dim that is fixed for a whole batch need not be in every model. In none, it is a typo."""
-    for name, complaints in sorted(lacking.items()):
-        others = [index for index in range(len(entries)) if index not in complaints]
-        if not any(
-            result.models[index].status == "ok" and name in names_used(entries[index].options)
-            for index in others
-        ):
-            said = [complaints[index] for index in sorted(complaints)]
-            best = next((text for text in said if "did you mean" in text), said[0])
-            raise InputError(f"no model that compiled has {name!r}, so it had no effect: {best}")
