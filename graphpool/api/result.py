@@ -22,6 +22,7 @@ from graphpool.proto.variables import Requests, plan_records
 from graphpool.scheduler.home import Outcome
 
 if TYPE_CHECKING:
+    from graphpool.pages.compile_view import CompileView
     from graphpool.verification.report import Verification
 
 PLAN_FORMAT = 1
@@ -105,6 +106,29 @@ class Result:
         """How many nodes of each op type there are, before and after."""
         return self._source.model.count_ops(), self._model.count_ops()
 
+    def view(self) -> "CompileView":
+        """What the page shows, before it is laid out."""
+        from graphpool.pages.compile_view import CompileView
+
+        source = self._source
+        return CompileView(
+            name=source.path.name if source.path else source.graph_name or "model",
+            source=source,
+            model=self._model,
+            compiled=self._compiled,
+            tasks=self._outcome.tasks,
+            report=self.report,
+            plan=self.plan,
+            verification=self.verification and self.verification.summary(),
+        )
+
+    @collector_paused()
+    def to_html(self) -> str:
+        """One self-contained page about this compile, as `--html` writes it."""
+        from graphpool.pages.rendering import render
+
+        return b"".join(render("compile.html", view=self.view())).decode()
+
     def to_proto(self) -> Any:
         """The compiled model as its format's message, such as an `onnx.ModelProto`."""
         return self._source.to_proto(self._model)
@@ -116,10 +140,11 @@ class Result:
         *,
         plan: FileName | None = None,
         report: FileName | None = None,
+        html: FileName | None = None,
         external_data: bool = False,
         weights_file: FileName | None = None,
     ) -> None:
-        """Write the model and, if asked, its plan and report. All appear whole, or none does.
+        """Write the model and, if asked, its plan, report and page. All appear whole, or none does.
 
         ONNX weights go to `<path>.data` with `external_data`, or when the model is past 2 GiB.
         With `weights_file`, they are added to that file, which the graphs of a session share.
@@ -132,7 +157,7 @@ class Result:
             if weights_file is None:
                 self._source.write(self._model, Path(path), files, external_data)
             else:
-                others = [Path(other) for other in (plan, report) if other is not None]
+                others = [Path(other) for other in (plan, report, html) if other is not None]
                 add_weights = self._stage_sharing(Path(path), Path(weights_file), others, files)
             if plan is not None:
                 _write_json(files, Path(plan), self.plan)
@@ -143,6 +168,9 @@ class Result:
                 self._seconds |= {"write": seconds, "total": self._seconds.pop("total") + seconds}
             if report is not None:
                 _write_json(files, Path(report), self.report)
+            if html is not None:
+                with files.open(Path(html)) as stream:
+                    stream.write(self.to_html().encode())
 
     def _stage_sharing(
         self, path: Path, weights_file: Path, others: list[Path], files: OutputFiles

@@ -11,6 +11,7 @@ from graphpool.cli import DEBUG
 from graphpool.cli.common import json_option, pool_option, print_json, print_table, printable, warn
 from graphpool.cli.compile_options import compile_options
 from graphpool.cli.endings import tidy_on_sigterm
+from graphpool.cli.misses import print_misses, why_option
 from graphpool.cli.verifying import verify_options
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ _THRESHOLDS = (
 )
 @click.option("--junit", type=_FILE, metavar="F", help="Write JUnit XML, a test case a model.")
 @click.option("--markdown", type=_FILE, metavar="F", help="Write Markdown for a CI job's summary.")
+@click.option("--html", type=_FILE, metavar="F", help="Write one page about the whole batch.")
+@why_option
 @click.option(
     "--baseline",
     type=_FILE,
@@ -88,6 +91,7 @@ def batch_command(
     inputs: tuple[Path, ...],
     output: Path,
     baseline: Path | None,
+    why: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -129,6 +133,8 @@ def batch_command(
         print_json(result.summary)
     else:
         _print_tables(result, output)
+        if why:
+            print_misses({m.name: m.report for m in result.models if m.report}, named=True)
     _print_messages(result)
     context.exit(result.exit_status)
 

@@ -10,6 +10,7 @@ import click
 from graphpool.cli.common import json_option, pool_option, print_json, print_table, printable
 from graphpool.cli.compile_options import Command, compile_options
 from graphpool.cli.endings import tidy_on_sigterm
+from graphpool.cli.misses import print_misses, why_option
 from graphpool.cli.verifying import print_notes, verify_options
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _FILE = click.Path(path_type=Path, readable=False)
 _MOST_CHANGED_OPS = 8
+_SAVING = ("plan", "report", "html", "external_data", "weights_file")
 
 _OUTPUT_OPTIONS = (
     click.option(
@@ -24,6 +26,8 @@ _OUTPUT_OPTIONS = (
     ),
     click.option("--plan", type=_FILE, metavar="F", help="Write the addresses, as JSON."),
     click.option("--report", type=_FILE, metavar="F", help="Write what was done, as JSON."),
+    click.option("--html", type=_FILE, metavar="F", help="Write a page that shows all of it."),
+    why_option,
     click.option("--external-data", is_flag=True, help="Put the weights in files beside OUT."),
     click.option(
         "--weights-file",
@@ -35,7 +39,7 @@ _OUTPUT_OPTIONS = (
 
 
 def output_options(command: Command) -> Command:
-    """`result` has them too. All but `output` are named as the keywords of `Result.save`."""
+    """`result` has them too. All but `output` and `why` are keywords of `Result.save`."""
     for option in reversed(_OUTPUT_OPTIONS):
         command = option(command)
     return command
@@ -66,10 +70,7 @@ def output_options(command: Command) -> Command:
 def compile_command(
     model: Path,
     output: Path | None,
-    plan: Path | None,
-    report: Path | None,
-    external_data: bool,
-    weights_file: Path | None,
+    why: bool,
     dump_units: Path | None,
     as_json: bool,
     **options: Any,
@@ -80,34 +81,36 @@ def compile_command(
     Examples:
       graphpool compile model.onnx
       graphpool compile model.onnx -o small.onnx --dim batch=1 --plan plan.json
+      graphpool compile model.onnx --html report.html --why
       graphpool compile model.onnx --pool redis://farm:6379/0 --session run-7
     """
     from graphpool.api.compiling import compile as compile_model
     from graphpool.cli.progress import progress_bar
     from graphpool.graphcore.formats.registry import default_output, format_of, require_writable_as
 
+    saving = {name: options.pop(name) for name in _SAVING}
     output = output or default_output(model)
     require_writable_as(format_of(model), output)
     if dump_units is not None:
         from graphpool.api.units import write_units
 
         write_units(model, dump_units, options)
-    options["verify_plan"] = options["verify"] and plan is not None
+    options["verify_plan"] = options["verify"] and saving["plan"] is not None
     with tidy_on_sigterm(), progress_bar(model.name) as on_progress:
         result = compile_model(model, on_progress=on_progress, **options)
-        result.save(
-            output, plan=plan, report=report, external_data=external_data, weights_file=weights_file
-        )
-    print_result(result, output, as_json)
+        result.save(output, **saving)
+    print_result(result, output, as_json, why)
 
 
-def print_result(result: Result, output: Path, as_json: bool) -> None:
+def print_result(result: Result, output: Path, as_json: bool, why: bool) -> None:
     if result.verification is not None:
         print_notes(result.verification)
     if as_json:
         print_json(result.report)
     else:
         _print_summary(result, output)
+        if why:
+            print_misses({"": result.report})
 
 
 def _print_summary(result: Result, output: Path) -> None:

@@ -125,6 +125,7 @@ def result_command(
     timeout: float | None,
     worker_wait: float | None,
     pool: str | None,
+    why: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -157,7 +158,7 @@ def result_command(
             timeout, model=model, worker_wait=worker_wait, on_progress=on_progress, **reading
         )
         result.save(output, **saving)
-    print_result(result, output, as_json)
+    print_result(result, output, as_json, why)
 
 
 @click.command("cancel")

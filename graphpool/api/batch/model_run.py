@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
 
@@ -49,12 +50,14 @@ class ModelRunner:
     entries: list[Entry]
     pool: str | None
     worker_wait: float | None
+    parts: Path | None = None
+    """Where each model leaves its part of the batch's page, if there is to be one."""
 
     def __call__(self, index: int, line: Line) -> dict[str, Any]:
         entry = self.entries[index]
         with _warnings_kept() as warnings:
             try:
-                summary = self._compile(entry, line)
+                summary = self._compile(index, line)
             except GraphpoolError as error:
                 summary = failure(entry, str(error), error.exit_status)
             except OSError as error:
@@ -67,7 +70,8 @@ class ModelRunner:
                 summary = failure(entry, f"internal error: {error!r}; --debug shows where")
         return asdict(replace(summary, warnings=warnings))
 
-    def _compile(self, entry: Entry, line: Line) -> ModelSummary:
+    def _compile(self, index: int, line: Line) -> ModelSummary:
+        entry = self.entries[index]
         require_writable_as(format_of(entry.model), entry.output)
         submission, options = _read(entry, line)
         ticket = submission.ticket
@@ -91,6 +95,10 @@ class ModelRunner:
         for note in result.verification.notes if result.verification else ():
             _log.warning("%s", note)
         result.save(entry.output, **{k: v for k, v in entry.options.items() if k in SAVING})
+        if self.parts is not None:
+            from graphpool.api.batch.page import write_part
+
+            write_part(self.parts, index, result.view())
         inputs, outputs = _interface(submission.source)
         return ModelSummary(
             *(str(entry.model), str(entry.output), "ok"),

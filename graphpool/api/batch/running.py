@@ -3,8 +3,8 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -35,6 +35,7 @@ def batch(
     gate: Gate | None = None,
     junit: FileName | None = None,
     markdown: FileName | None = None,
+    html: FileName | None = None,
     on_progress: OnBatchProgress | None = None,
     defaults: BatchOptions | None = None,
     **options: Unpack[BatchOptions],
@@ -59,11 +60,23 @@ def batch(
     code_version()  # Once, for all the processes.
 
     workers = workers or (_USUAL_MOST_WORKERS if pool else min(_cpus(), _USUAL_MOST_WORKERS))
-    runner = ModelRunner(entries, pool, worker_wait)
-    models = Dispatcher(runner, workers, partial(_is_lost, pool)).run(on_progress)
-    result = BatchResult(models, perf_counter() - started, judge.compare(models) if judge else None)
-    _write(result, folder, junit, markdown)
+    with nullcontext() if html is None else _scratch_in(folder) as parts:
+        runner = ModelRunner(entries, pool, worker_wait, parts)
+        models = Dispatcher(runner, workers, partial(_is_lost, pool)).run(on_progress)
+        comparison = judge.compare(models) if judge else None
+        result = BatchResult(models, perf_counter() - started, comparison)
+        _write(result, folder, junit, markdown)
+        if html is not None and parts is not None:
+            from graphpool.api.batch.page import write_page
+
+            write_page(Path(html), result, parts)
     return result
+
+
+@contextmanager
+def _scratch_in(folder: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=".graphpool-", dir=folder) as name:
+        yield Path(name)
 
 
 def _cpus() -> int:

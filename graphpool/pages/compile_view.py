@@ -1,0 +1,151 @@
+"""All that the page of one compile shows, worked out for its template."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from inspect import getdoc
+from typing import Any, NamedTuple
+
+from graphpool.graphcore.formats.source import Source
+from graphpool.graphcore.ir.flat import FlatModel
+from graphpool.pages.charts import Chart
+from graphpool.pages.flow import Flow, Step
+from graphpool.pages.memory import address_chart, arena_blocks, arena_chart, variable_blocks
+from graphpool.pages.timeline import Span, timeline_chart
+from graphpool.proto.compiling import Compiled
+from graphpool.scheduler.home import TaskRun
+
+
+class Room(NamedTuple):
+    """How much a page lists, so that it stays quick for a model of any size."""
+
+    rows: int
+    """Of a table."""
+    nodes: int
+    """Listed by name, in all the units together."""
+    steps: int
+    """Rows in the drawing of a graph."""
+    subgraphs: int
+    boxes: int
+    """Of a chart, that say what they are. All are drawn."""
+
+
+WHOLE_PAGE = Room(rows=2000, nodes=6000, steps=400, subgraphs=100, boxes=20_000)
+PART_OF_A_PAGE = Room(rows=50, nodes=400, steps=40, subgraphs=8, boxes=200)
+
+
+class OpRow(NamedTuple):
+    op: str
+    before: int
+    after: int
+
+
+class PassRow(NamedTuple):
+    name: str
+    about: str
+    rewrites: int
+    seconds: float
+
+
+@dataclass
+class CompileView:
+    name: str
+    source: Source
+    model: FlatModel
+    """The compiled one."""
+    compiled: Compiled
+    tasks: tuple[TaskRun, ...]
+    report: dict[str, Any]
+    plan: dict[str, Any]
+    verification: str | None
+    room: Room = WHOLE_PAGE
+
+    @cached_property
+    def ops(self) -> list[OpRow]:
+        return op_rows(self.source.model.count_ops(), self.model.count_ops())
+
+    @cached_property
+    def passes(self) -> list[PassRow]:
+        from graphpool.graphcore.passes.pipeline import DEFAULT_PASSES
+
+        about = {kind.name: (getdoc(kind) or "").partition("\n")[0] for kind in DEFAULT_PASSES}
+        rows = [
+            PassRow(name, about.get(name, "A plug-in."), figures.rewrites, figures.seconds)
+            for name, figures in self.compiled.passes.items()
+        ]
+        return sorted(rows, key=lambda row: -row.rewrites)
+
+    @cached_property
+    def flows(self) -> list[Flow]:
+        graphs = enumerate(self.source.model.graphs[: 1 + self.room.subgraphs])
+        return [Flow(graph, number, self.compiled.unit_map) for number, graph in graphs]
+
+    @cached_property
+    def first_steps(self) -> dict[int, Step]:
+        """For each unit that is drawn, the step where that is first done."""
+        rows = (row for flow in self.flows for row in flow.rows[: self.room.steps])
+        steps = [step for row in rows for step in row.period if step.kind == "unit"]
+        return {step.unit: step for step in reversed(steps)}
+
+    @cached_property
+    def nodes_listed(self) -> int:
+        """Of each step."""
+        others = (row for flow in self.flows for row in flow.rows if row.steps[0].kind == "loose")
+        return max(self.room.nodes // max(len(self.first_steps) + len(list(others)), 1), 10)
+
+    @cached_property
+    def places(self) -> Counter[int]:
+        return Counter(self.compiled.unit_map.places)
+
+    @cached_property
+    def misses(self) -> dict[int, dict[str, Any]]:
+        return {miss["unit"]: miss for miss in self.report["misses"]}
+
+    @property
+    def miss_groups(self) -> list[tuple[dict[str, Any], list[int]]]:
+        """Units that missed for the same reason are told together."""
+        groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
+        for unit, miss in self.misses.items():
+            groups.setdefault(miss["why"], (miss, []))[1].append(unit)
+        return list(groups.values())
+
+    def unit_ops(self, flow: Flow, step: Step) -> list[OpRow]:
+        return op_rows(flow.ops(step), self.compiled.unit_map.summaries[step.unit].ops_after)
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        numbers = {key: number for number, key in enumerate(self.compiled.unit_map.keys)}
+        return [
+            Span(task.worker, task.started, task.ended, name, task.kind == "unit")
+            for task in self.tasks
+            for name in [f"unit {numbers[task.unit]}" if task.unit in numbers else task.kind]
+        ]
+
+    @cached_property
+    def timeline(self) -> Chart | None:
+        return timeline_chart(self.spans)
+
+    @cached_property
+    def arena(self) -> Chart | None:
+        memory = self.compiled.memory
+        blocks = arena_blocks(self.model, memory.tensors, by_port=self.source.format != "onnx")
+        return arena_chart(blocks, memory.arena_size)
+
+    @cached_property
+    def variable_blocks(self) -> list[list[Mapping[str, Any]]]:
+        return variable_blocks(self.plan["variables"])
+
+    @property
+    def variable_bytes(self) -> int:
+        return sum(block[0]["size"] for block in self.variable_blocks)
+
+    @cached_property
+    def addresses(self) -> Chart | None:
+        return address_chart(self.variable_blocks)
+
+
+def op_rows(before: Mapping[str, int], after: Mapping[str, int]) -> list[OpRow]:
+    """The most changed first."""
+    rows = [OpRow(op, before.get(op, 0), after.get(op, 0)) for op in sorted({*before, *after})]
+    return sorted(rows, key=lambda row: (-abs(row.before - row.after), -row.after))
