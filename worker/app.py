@@ -61,7 +61,9 @@ def create_app(settings: Settings, ledger: Ledger) -> Celery:
         accept_content=["msgpack"],
         task_ignore_result=True,
         task_acks_late=True,
-        task_reject_on_worker_lost=True,
+        # The ledger queues a dead child's tasks again. Celery's requeue can fail in an outage,
+        # and the message would then take up its slot for good.
+        task_reject_on_worker_lost=False,
         task_time_limit=settings.time_limit,
         # The ledger finds a message that was not published, and asks for it again.
         task_publish_retry=False,

@@ -17,6 +17,7 @@ from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.errors import PoolError
 from graphpool.scheduler.pool.connection import connect
 from graphpool.scheduler.pool.ledger import Ledger
+from graphpool.scheduler.pool.policy import POLICY
 from graphpool.worker.app import PoolConsumer, create_app
 from graphpool.worker.logs import configure_logging
 from graphpool.worker.metrics import serve
@@ -25,8 +26,6 @@ from graphpool.worker.runner import Runner, load_plugins
 from graphpool.worker.settings import Settings
 from graphpool.worker.steward import Steward, is_draining
 from graphpool.worker.transport import TASK
-
-_REAP_SECONDS = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -44,15 +43,18 @@ def run_worker(settings: Settings) -> None:
     stopping = threading.Event()
     heartbeat = _thread(steward.run, stopping)
 
+    def look_around(consumer: Any) -> None:
+        # Celery often misses a child's death until its own check, which is every 5 s.
+        consumer.pool.maintain_pool()
+        consumer.serve(steward.queues)
+
     def on_ready(consumer: Any) -> None:
         log.info(
             "worker %s is ready: pool %s, concurrency %d, code version %s",
             *(settings.name, ledger.connection.label, settings.concurrency, code_version()),
         )
-        # Celery often misses a child's death until its own check, which is every 5 s.
-        consumer.hub.call_repeatedly(_REAP_SECONDS, consumer.pool.maintain_pool)
-        consumer.serve(steward.queues)
-        consumer.hub.call_repeatedly(_REAP_SECONDS, lambda: consumer.serve(steward.queues))
+        look_around(consumer)
+        consumer.hub.call_repeatedly(POLICY.heartbeat, look_around, consumer)
         _thread(relay, app, ledger, lambda: steward.queues, stopping).start()
         heartbeat.start()
 
@@ -103,7 +105,13 @@ def _register_task(app: Celery, settings: Settings, steward: Steward) -> None:
 
     @app.task(name=TASK, bind=True, shared=False, Request=WatchedRequest)
     def run(task: "Task[..., None]", *names: str) -> None:
-        runner.run(settings.token(os.getpid(), str(task.request.id)), names)
+        # Slurm and systemd ask for a drain by signalling every process. The time limit goes on
+        # to SIGKILL.
+        usual = signal.signal(signal.SIGTERM, lambda *_: None)
+        try:
+            runner.run(settings.token(os.getpid(), str(task.request.id)), names)
+        finally:
+            signal.signal(signal.SIGTERM, usual)
 
 
 def _cause_of(error: BaseException, settings: Settings) -> str:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from importlib import import_module
 
 from graphpool.graphcore.errors import CompileError, GraphpoolError, PoolError
@@ -15,7 +15,7 @@ from graphpool.scheduler.pool.connection import OutageError, UnreplicatedError, 
 from graphpool.scheduler.pool.ledger import Ledger
 from graphpool.scheduler.variables import VarManager
 from graphpool.scheduler.variables.redis_store import RedisStore
-from graphpool.worker.logs import about, jobs_behind
+from graphpool.worker.logs import about
 from graphpool.worker.settings import Settings
 
 _OUTAGE_SECONDS = 60
@@ -24,9 +24,6 @@ _REPLICA_SECONDS = 20
 """How long a reservation waits for replicas, which need a while after a restart or a failover."""
 
 log = logging.getLogger(__name__)
-
-# The ranks of a crowd come one after another, all with the same requests.
-_decode_requests = lru_cache(maxsize=1)(Requests.decode)
 
 
 def load_plugins() -> dict[str, str]:
@@ -51,13 +48,13 @@ class Runner:
         connection.close()
         self._settings = settings
         self._ledger = Ledger(connection, patience=_OUTAGE_SECONDS)
+        self._requests: dict[str, Requests] = {}
+        """Those of the latest job, since the ranks of a crowd come one after another."""
 
     def run(self, token: str, names: Sequence[str]) -> None:
         try:
-            tasks = claim(self._ledger, token, self._settings.name, names)
-            jobs = jobs_behind(self._ledger, [task.name for task in tasks])
-            for task in tasks:
-                with about(task.name, jobs[task.name]):
+            for task in claim(self._ledger, token, self._settings.name, names):
+                with about(task.name, task.jobs):
                     if not self._run_within_memory(task):
                         limit = self._settings.memory_limit >> 20
                         cause = f"went over the memory limit of {limit} MiB"
@@ -104,11 +101,13 @@ class Runner:
                 task.commit_reserve(self._reserve(task).encode())
 
     def _reserve(self, task: Task) -> Grant:
-        reservation, encoded = task.reservation_and_requests()
+        job, reservation = task.reservation()
+        if job not in self._requests:
+            self._requests = {job: Requests.decode(task.requests(job))}
         connection = self._ledger.connection
         replicas = max(reservation.replicas, connection.address.replicas)
         manager = VarManager(RedisStore(connection.client, connection.prefix, replicas=replicas))
-        requests = _decode_requests(encoded)
+        requests = self._requests[job]
         reserve = partial(manager.reserve, reservation.options, requests, opened=reservation.opened)
         try:
             return self._ledger.attempt(reserve, patience=_REPLICA_SECONDS)

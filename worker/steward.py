@@ -45,7 +45,9 @@ class Steward:
         self.queues = sorted(self._usual_queues)
         """Those that this worker serves. The list is replaced, never changed."""
         self._release = version("graphpool")
-        self._cache_size = _cache_size(settings, ledger)
+        self._redis_limit = _redis_memory(ledger)[1]
+        # Sessions need room too.
+        self._cache_size = min(settings.cache_size, self._redis_limit // 2 or settings.cache_size)
         self._attempts: dict[str, Request] = {}
         self._aborts: deque[tuple[str, Sequence[str], str | None]] = deque()
         self._wake = threading.Event()
@@ -100,7 +102,7 @@ class Steward:
             if request not in state.active_requests:
                 del self._attempts[token]
         attempts = [" ".join([token, *task.args]) for token, task in self._attempts.copy().items()]
-        waiting, called = self._ledger.call(
+        waiting, called, had_the_upkeep = self._ledger.call(
             "heartbeat",
             *(self._settings.name, code_version(), self._release),
             "draining" if is_draining() else "ready",
@@ -116,6 +118,14 @@ class Steward:
             self._consuming = time.monotonic()
         elif time.monotonic() - self._consuming > POLICY.stall:
             self._on_stall()
+        if had_the_upkeep and self._redis_limit:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """The budget counts neither Redis's own overhead nor results that wait to be fetched."""
+        used, limit = _redis_memory(self._ledger)
+        if limit and (excess := used - int(POLICY.high_water * limit)) > 0:
+            self._ledger.call("make_room", excess)
 
     def _report_deaths(self) -> None:
         while self._aborts:
@@ -136,10 +146,9 @@ def is_draining() -> bool:
     return state.should_stop is not None
 
 
-def _cache_size(settings: Settings, ledger: Ledger) -> int:
-    """The budget asked for, but at most half of Redis's memory: sessions need room too."""
-    # Not every server, or every user of one, has INFO.
+def _redis_memory(ledger: Ledger) -> tuple[int, int]:
+    """The bytes in use and their limit. Both are 0 for a server, or a user, that has no INFO."""
     with ledger.connection.errors(), suppress(redis.ResponseError):
-        if limit := int(ledger.connection.client.info("memory").get("maxmemory", 0)):
-            return min(settings.cache_size, limit // 2)
-    return settings.cache_size
+        info = ledger.connection.client.info("memory")
+        return int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
+    return 0, 0

@@ -108,7 +108,7 @@ class Job:
         if submission is None or model is not None or options:
             submission = self._read_again(self._model if model is None else model, options)
         wait = partial(self._client.wait, worker_wait=worker_wait, on_progress=on_progress)
-        # A job that has been fetched before is done, so the first wait uses none of the time.
+        # A job whose result has gone is done, so the first wait uses none of the time.
         with suppress(ResultGoneError), submission.suspecting_the_model():
             return Result(submission, wait(self.id, timeout=timeout))
         copy = self._restore(submission)
@@ -134,7 +134,7 @@ class Job:
         # Other code could give other bytes than those that were fetched under this id before.
         if content_key(submission.job) != note.job:
             raise PoolError(
-                f"the result of job {self.id} has left the cache since it was first fetched, and "
+                f"the result of job {self.id} has left the cache, and "
                 f"only the code that submitted it (graphpool {note.release}, with its plug-ins) "
                 "can make the same again: fetch with that installation, or submit the model again"
             )

@@ -95,6 +95,8 @@ def worker_command(
         raise click.BadParameter("it must be at least 256MiB", param_hint="--memory-limit")
     if not metrics_host:  # A socket would take it for every address.
         raise click.BadParameter("it must not be empty", param_hint="--metrics-host")
+    # NumPy's BLAS takes 40 MB of the memory limit for each thread, and would start one per core.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
     from graphpool.worker.main import run_worker
     from graphpool.worker.settings import Settings, available_cpus

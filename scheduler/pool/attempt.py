@@ -29,6 +29,10 @@ class Task:
     token: str
     name: str
     """`kind:subject`, with `~submission` appended if it may use no earlier results."""
+    jobs: Sequence[str] = field(compare=False)
+    """The ids that users know, of the oldest few jobs that wait for it."""
+    inputs: Sequence[bytes | None] = field(compare=False, repr=False)
+    """What came with the lease: a small unit, or a submission's job and reservation."""
     started: float = field(default_factory=time.monotonic, compare=False)
 
     def starting_now(self) -> Self:
@@ -55,7 +59,15 @@ class Task:
         return job
 
     def unit(self) -> bytes:
-        return self._read([f"unit:{self.content}"])[0]
+        name = f"unit:{self.content}"
+        match self.inputs:
+            case [bytes(stored)]:
+                unit = blobs.complete(self.ledger, name, stored)
+            case _:
+                unit = blobs.read(self.ledger, name)
+        if unit is None:
+            raise InputLostError(self.name)
+        return unit
 
     def layout_and_results(self) -> tuple[bytes, dict[str, bytes]]:
         stored = StoredLayout.decode(self._read([f"layout:{self.subject}"])[0])
@@ -63,16 +75,15 @@ class Task:
         results = self._read([f"compiled:{code}.{key}" for key in stored.units])
         return stored.layout, dict(zip(stored.units, results, strict=True))
 
-    def reservation_and_requests(self) -> tuple[Reservation, bytes]:
-        client, key = (
-            self.ledger.connection.client,
-            f"{self.ledger.prefix}submission:{self.subject}",
-        )
-        match self.ledger.attempt(lambda: client.hmget(key, ["job", "reservation"])):
+    def reservation(self) -> tuple[str, Reservation]:
+        """With the `code.digest` of the job whose requests it is for."""
+        match self.inputs:
             case [bytes(job), bytes(reservation)]:
-                content = job.decode().partition("~")[0]
-                return Reservation.decode(reservation), self._read([f"requests:{content}"])[0]
-        raise InputLostError(key)
+                return job.decode().partition("~")[0], Reservation.decode(reservation)
+        raise InputLostError(self.name)
+
+    def requests(self, job: str) -> bytes:
+        return self._read([f"requests:{job}"])[0]
 
     def commit_prepare(self, layout: bytes, units: Mapping[str, bytes]) -> None:
         later = len(units)
@@ -83,12 +94,14 @@ class Task:
         self._commit("commit_prepare", blobs.wrap(stored.encode()))
 
     def commit_unit(self, result: bytes) -> None:
-        line = keys = ""
+        line, keys, failed = "", "", False
         with suppress(BlobError):  # It is for link to refuse a result.
-            if summary := UnitResult.decode(result).summary:
+            decoded = UnitResult.decode(result)
+            failed = decoded.failure is not None
+            if summary := decoded.summary:
                 line = summary.fingerprint.as_line()
                 keys = " ".join(summary.fingerprint.filed_under)
-        self._commit("commit_unit", blobs.wrap(result), line, keys)
+        self._commit("commit_unit", blobs.wrap(result), int(failed), line, keys)
 
     def commit_link(self, result: bytes, requests: bytes) -> None:
         self._commit("commit_link", blobs.wrap(result), blobs.wrap(requests))
@@ -103,7 +116,7 @@ class Task:
     def redo(self) -> None:
         self._call("redo")
 
-    def _commit(self, operation: str, *arguments: str | bytes) -> None:
+    def _commit(self, operation: str, *arguments: str | bytes | int) -> None:
         self._call(operation, round(1000 * (time.monotonic() - self.started)), *arguments)
 
     def _call(self, operation: str, *arguments: str | bytes | int) -> None:
@@ -119,8 +132,10 @@ class Task:
 
 def claim(ledger: Ledger, token: str, worker: str, names: Sequence[str]) -> list[Task]:
     """Leases those of a message's tasks that are still queued. They must be run in order."""
-    claimed = ledger.call("claim", token, worker, *names)
-    return [Task(ledger, token, name.decode()) for name in claimed]
+    return [
+        Task(ledger, token, name.decode(), [id_.decode() for id_ in ids], inputs)
+        for name, ids, inputs in ledger.call("claim", token, worker, *names)
+    ]
 
 
 def abort(ledger: Ledger, token: str, names: Sequence[str], cause: str | None) -> None:

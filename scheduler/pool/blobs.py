@@ -34,7 +34,7 @@ def read_many(ledger: Ledger, names: Sequence[str]) -> Iterator[bytes | None]:
         group = names[start : start + _BLOBS_PER_REQUEST]
         chunks = ledger.attempt(partial(_chunks, ledger, group, 0))
         for name, first in zip(group, chunks, strict=True):
-            yield _complete(ledger, name, first)
+            yield complete(ledger, name, first)
 
 
 def _chunks(ledger: Ledger, names: Sequence[str], offset: int) -> list[bytes]:
@@ -44,7 +44,8 @@ def _chunks(ledger: Ledger, names: Sequence[str], offset: int) -> list[bytes]:
     return cast(list[bytes], pipeline.execute())
 
 
-def _complete(ledger: Ledger, name: str, first: bytes) -> bytes | None:
+def complete(ledger: Ledger, name: str, first: bytes) -> bytes | None:
+    """Reads on from `first`, which is the blob's first chunk or all of it."""
     chunks = [first]
     while len(chunks[-1]) == _CHUNK_BYTES:
         chunks += ledger.attempt(partial(_chunks, ledger, [name], len(chunks) * _CHUNK_BYTES))

@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 
 class ResultGoneError(PoolError):
-    """A result that was fetched before has left the cache. `restore` has it made again."""
+    """A finished job's result has left the cache. `restore` has it made again."""
 
 
 class PoolClient:
@@ -304,8 +304,7 @@ class PoolClient:
             if self._ledger.call("refetch", status.id):
                 return None
             raise ResultGoneError(
-                f"the result of job {status.id} was fetched before and has since left the cache: "
-                "submit it again"
+                f"the result of job {status.id} has left the cache: submit it again"
             )
         tasks, history = read_timeline(self._ledger, snapshot)
         self._ledger.call("fetched", status.id)

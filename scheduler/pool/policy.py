@@ -27,6 +27,11 @@ class Policy:
     retention: float = 24 * 3600
     """How long a finished submission is kept. It is also the deadline, if none is given."""
     quarantine: float = 3600
+    fetch_grace: float = 60
+    """A result is kept for its waiters this long, however short of memory Redis is."""
+
+    high_water: float = 0.75
+    """Past this share of Redis's `maxmemory`, results give way to sessions."""
 
     max_crashes: int = 3
     """Deaths and breaches of a cap, seen by a living worker, that put a task in quarantine."""

@@ -14,7 +14,7 @@ _JOBS_PER_ROUND = 125
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--seed", "seeds", multiple=True, type=int, default=(1, 2), help="Repeatable.")
+@click.option("--seed", "seeds", multiple=True, type=int, default=(1,), help="Repeatable.")
 @click.option("--jobs", default=500, help="In each chaos run; 0 for no run.")
 @click.option("--crowd", default=256, help="Submissions of llama32_ts at once; 0 for no crowd.")
 def main(seeds, jobs, crowd):

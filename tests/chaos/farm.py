@@ -12,8 +12,10 @@ from functools import partial
 
 import psutil
 
+import graphpool
 from graphpool.scheduler.pool.client import PoolClient
 from tests.chaos.submitter import patiently
+from tests.pool.models import branching_model
 from tests.support.environment import PROJECT
 from tests.support.redis_servers import SentinelGroup
 from tests.support.workers import Worker, wait_until
@@ -38,6 +40,7 @@ class Farm:
         with ExitStack() as self._stack:
             self.redis = self._stack.enter_context(SentinelGroup(self._folder / "redis"))
             self.client = self._stack.enter_context(PoolClient(self.redis.url))
+            self._pool = self._stack.enter_context(graphpool.Pool(self.redis.url))
             self.workers = [self._start_worker() for _ in range(WORKERS)]
             self._submitters = [self._start_submitter() for _ in range(SUBMITTERS)]
             self._sent = [[] for _ in range(SUBMITTERS)]
@@ -74,7 +77,7 @@ class Farm:
             chance.choice(self._busy_worker(chance).children()).kill()
 
     def kill_worker(self, chance):
-        worker = self._busy_worker(chance)
+        worker = self._worker_of_a_long_unit()
         # The main process alone, as the kernel would pick it, or the whole machine.
         worker.signal_group(signal.SIGKILL) if chance.random() < 0.5 else worker.process.kill()
         killed = time.monotonic()
@@ -123,7 +126,7 @@ class Farm:
 
     def _busy_worker(self, chance):
         """One that holds a lease, if any does within a moment."""
-        awake = [worker for worker in self.workers if worker not in self._frozen]
+        awake = self._awake()
         chance.shuffle(awake)
         for _ in range(100):
             holders = set(self._leases().values())
@@ -132,6 +135,26 @@ class Farm:
                     return worker
             time.sleep(0.02)
         return awake[0]
+
+    def _worker_of_a_long_unit(self):
+        """Submits one, so that there is a recovery to time however idle the farm is."""
+        model = branching_model(self._folder / "long.onnx", [0, 0])
+        options = {"passes": "nap(seconds=2)", "cache": False, "priority": "high"}
+        job = None
+
+        def holder():
+            nonlocal job
+            if job is None or job.status().is_finished:
+                job = self._pool.submit(model, **options)
+            for task, name in self._leases().items():
+                if task.startswith("unit:") and task.endswith(job.id):
+                    return next((w for w in self._awake() if w.name == name), None)
+            return None
+
+        return wait_until(partial(patiently, holder), seconds=120)
+
+    def _awake(self):
+        return [worker for worker in self.workers if worker not in self._frozen]
 
     def _leases(self):
         """The worker of each running task."""

@@ -54,7 +54,7 @@ def run_chaos(folder, seed, count, rounds):
             blocks = _check_addresses(farm, jobs, endings)
             counters = farm.client.ledger.call("cache_stats")[2]
             _check_nothing_is_left(farm)
-            slowest = max(farm.recoveries, default=0)
+            slowest = max(farm.recoveries)
             assert slowest <= RECOVERY_SECONDS, f"a killed worker's task waited {slowest:.1f} s"
     counters = dict(zip(counters[::2], map(int, counters[1::2]), strict=True))
     return {

@@ -88,7 +88,7 @@ def test_a_frozen_worker_that_wakes_changes_nothing(client, real_pool_url, tmp_p
 def test_a_draining_worker_keeps_its_lease_and_finishes(client, real_pool_url, tmp_path):
     with toy_workers(real_pool_url, env=SHORT_LEASE) as (worker,):
         id_ = start_gated(client, tmp_path)
-        worker.process.terminate()
+        worker.signal_group(signal.SIGTERM)  # As Slurm and systemd do it.
         wait_until(lambda: [(w.state, w.busy) for w in client.workers()] == [("draining", 1)])
         time.sleep(3)  # Longer than the lease.
         toy.open_gate(tmp_path)
@@ -147,6 +147,23 @@ def test_riding_out_a_redis_restart(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_child_that_dies_while_redis_is_away_frees_its_slot(tmp_path):
+    with (
+        RedisServer(tmp_path, "--appendonly", "yes") as server,
+        toy_workers(server.url) as (worker,),
+        PoolClient(server.url) as client,
+    ):
+        id_ = start_gated(client, tmp_path)
+        server.kill()
+        (child,) = worker.children()
+        child.kill()
+        wait_until(lambda: worker.children() not in ([], [child]))
+        server.start_again()
+        toy.open_gate(tmp_path)
+        assert client.wait(id_, timeout=45).result == toy.expected("a gate")
+
+
+@pytest.mark.slow
 def test_a_restart_without_persistence_is_an_error_that_says_so(tmp_path):
     with RedisServer(tmp_path) as server, toy_workers(server.url), PoolClient(server.url) as client:
         id_ = start_gated(client, tmp_path)
@@ -156,6 +173,20 @@ def test_a_restart_without_persistence_is_an_error_that_says_so(tmp_path):
         with pytest.raises(PoolError, match="has since lost it"):
             client.wait(id_, timeout=60)
         assert client.wait(client.submit(toy.job(tmp_path, "b"), Ticket()), timeout=60).compiled
+
+
+@pytest.mark.slow
+def test_the_cache_gives_way_before_redis_is_full(tmp_path):
+    with (
+        RedisServer(tmp_path, "--maxmemory", "40mb") as server,
+        toy_workers(server.url),
+        PoolClient(server.url) as client,
+    ):
+        client.wait(client.submit(toy.job(tmp_path, f"a {'x' * (1 << 20)}"), Ticket()), timeout=60)
+        assert client.cache_stats().bytes > 2 << 20
+        server.client().setrange("sessions", 28 << 20, "x")
+        wait_until(lambda: client.cache_stats().bytes < 2 << 20)
+        assert server.client().info("memory")["used_memory"] < 40 << 20
 
 
 @pytest.mark.slow

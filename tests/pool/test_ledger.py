@@ -1,6 +1,7 @@
 """The ledger's script, stepped by hand on real Redis and on fakeredis."""
 
 import random
+import time
 from collections import Counter
 
 import fakeredis
@@ -10,7 +11,7 @@ from graphpool.graphcore.errors import CompileError, InputError, PoolError
 from graphpool.scheduler.home import Progress, Ticket
 from graphpool.scheduler.pool import blobs, connection
 from graphpool.scheduler.pool.attempt import abort, claim
-from graphpool.scheduler.pool.client import PoolClient
+from graphpool.scheduler.pool.client import PoolClient, ResultGoneError
 from graphpool.scheduler.pool.policy import POLICY
 from tests.pool import toy
 from tests.pool.support import Hand
@@ -79,6 +80,18 @@ def test_a_job_moves_through_its_stages(client, hand, submit):
     hand.step()
     assert [(job.id, job.state, job.progress) for job in client.jobs()] == [(id_, "done", None)]
     assert outcome(client, id_).result == toy.expected("a", "b")
+
+
+def test_the_compile_stage_is_timed_from_its_first_unit(client, hand, submit):
+    id_ = submit("a")
+    (prepare,) = hand.claim_all()
+    layout, units = toy.prepare(prepare.job())
+    ((key, unit),) = units.items()
+    hand.ledger.call("add_units", prepare.token, prepare.name, 0, key, blobs.wrap(unit))
+    time.sleep(0.05)
+    prepare.commit_prepare(layout, units)
+    hand.settle()
+    assert outcome(client, id_).seconds["compile"] >= 0.05
 
 
 def test_a_job_may_have_no_units(client, hand, submit):
@@ -325,8 +338,30 @@ def test_no_budget_and_no_clearing_takes_what_a_job_needs(client, hand, submit, 
         client.cache_clear()
         assert client.cache_stats().entries == 0
     assert (outcome(client, id_).result, len(toy.runs(tmp_path))) == (toy.expected("a", "b"), 4)
-    with pytest.raises(PoolError, match="fetched before and has since left the cache"):
+    with pytest.raises(PoolError, match="has left the cache"):
         outcome(client, id_)
+
+
+def test_room_is_made_from_the_cache_and_then_from_old_unfetched_results(client, hand, submit):
+    oldest, old, fetched, fresh = ids = [submit(unit) for unit in "abcd"]
+    hand.settle()
+    outcome(client, fetched)
+    hand.redis.zadd(hand.key("retained"), {oldest: int(1000 * time.time() + 1e6)})
+    hand.redis.zadd(hand.key("retained"), {old: int(1000 * time.time() + 2e6)})
+
+    def kept():
+        return [id_ for id_ in ids if hand.redis.exists(hand.key(f"submission:{id_}:holds"))]
+
+    while hand.redis.zcard(hand.key("evictable")):
+        hand.ledger.call("make_room", 1)
+    assert kept() == [oldest, old, fresh]
+    hand.ledger.call("make_room", 1)
+    assert kept() == [old, fresh]
+    hand.ledger.call("make_room", 1 << 30)
+    assert kept() == [fresh]
+    with pytest.raises(ResultGoneError):
+        outcome(client, old)
+    assert outcome(client, fresh).result == toy.expected("d")
 
 
 @pytest.mark.parametrize("how", ["flip", "delete"])

@@ -111,6 +111,25 @@ def test_a_deadly_pass_fails_its_own_job_in_three_attempts(
     }
 
 
+def test_a_unit_whose_pass_raised_is_not_cached(pool, folder, tmp_path):
+    one_unit = branching_model(tmp_path / "one.onnx", [0, 0])
+    passes = f"trouble(how=once,log={tmp_path / 'attempts'})"
+    with plugins.visible(folder / "site"):
+        with pytest.raises(CompileError, match="a passing fault"):
+            pool.compile(one_unit, passes=passes)
+        assert pool.compile(one_unit, passes=passes).report["units"]["compiled"] == 1
+
+
+@pytest.mark.slow
+def test_the_cores_of_a_machine_take_none_of_the_memory_limit(real_pool_url):
+    def data(blas_threads):
+        env = {"OPENBLAS_NUM_THREADS": str(blas_threads)}
+        with running_workers(real_pool_url, env=env) as (worker,):
+            return worker.children()[0].memory_info().data
+
+    assert data(64) - data(1) < 16 << 20
+
+
 class _Toucher:
     def __init__(self, path):
         self.path = str(path)

@@ -22,7 +22,7 @@ class Nap(Pass):
 
 @dataclass(frozen=True)
 class Trouble(Pass):
-    """Add a line to the file `log`, then segfault, hang or exhaust memory."""
+    """Add a line to the file `log`, then segfault, hang, exhaust memory or raise once."""
 
     name: ClassVar[str] = "trouble"
     how: str = ""
@@ -38,6 +38,8 @@ class Trouble(Pass):
         elif self.how == "hang":
             # Through PyDLL the call keeps the interpreter's lock, as native code may.
             ctypes.PyDLL(None).sleep(120)
+        elif self.how == "once":
+            assert len(Path(self.log).read_text().split()) > 1, "a passing fault"
         else:
             # Untouched pages count too, and are quick to get.
             _hoard = [bytes(32 << 20) for _ in range(64)]

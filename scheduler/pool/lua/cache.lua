@@ -50,7 +50,13 @@ function cache.release(holder)
   for _, name in ipairs(call('SMEMBERS', holder .. ':holds')) do
     if call('HINCRBY', P .. 'holds', name, -1) <= 0 then
       call('HDEL', P .. 'holds', name)
-      if cache.has(name) then make_evictable(name) else delete(name) end
+      if call('HEXISTS', P .. 'cached', name) == 0 then
+        call('DEL', blob_key(name))
+      elseif cache.exists(name) then
+        make_evictable(name)
+      else
+        uncache(name)
+      end
     end
   end
   call('DEL', holder .. ':holds')
@@ -71,8 +77,10 @@ function cache.put(name, blob)
 end
 
 function cache.trim(budget)
-  budget = budget or tonumber(call('HGET', P .. 'counters', 'budget'))
-  for _ = 1, budget and 10 * SWEEP or 0 do
+  local bytes, usual = unpack(call('HMGET', P .. 'counters', 'bytes', 'budget'))
+  budget = budget or tonumber(usual)
+  if not budget or tonumber(bytes or 0) <= budget then return end
+  for _ = 1, 10 * SWEEP do
     local oldest = cache.bytes() > budget and call('ZRANGE', P .. 'evictable', 0, 0)[1]
     if not oldest then return end
     delete(oldest)

@@ -10,13 +10,15 @@ function jobs.key(name)
   return P .. 'job:' .. name
 end
 
-function jobs.advance(name, event)
-  local key = jobs.key(name)
+-- The time of the next stage counts from `since`, or else from now.
+function jobs.advance(name, event, since)
+  local key, at = jobs.key(name), since or now
   local left = move('job', key, event)
   if not left then return false end
   local entered = call('HGET', key, 'entered')
-  if entered then call('HINCRBY', key, 'ms_' .. left, int(math.max(0, now - entered))) end
-  call('HSET', key, 'entered', int(now))
+  if entered then call('HINCRBY', key, 'ms_' .. left, int(math.max(0, at - entered))) end
+  call('HSET', key, 'entered', int(at))
+  call('HDEL', key, 'first_unit')
   ring(key)
   return true
 end
@@ -116,19 +118,22 @@ function ops.add_units(token, task, later, ...)
   if not tasks.is_held_by(task, token) then return end
   local name, given, fresh, sizes = tasks.waiters(task)[1], {...}, {}, {}
   local key, job = jobs.key(name), call('HMGET', jobs.key(name), 'queue', 'priority')
-  local code = string.match(name, '^[^.]*')
+  local code, found = string.match(name, '^[^.]*'), {hits = 0, misses = 0}
+  local position = call('SCARD', key .. ':units')
   for index = 1, #given, 2 do
     local content, blob = code .. '.' .. given[index], given[index + 1]
     local unit = 'unit:' .. content .. scope_of(name)
     if call('SADD', key .. ':units', unit) == 1 then
+      position = position + 1
       cache.hold(key, 'compiled:' .. content)
       if scope_of(name) == '' and cache.has('compiled:' .. content) then
-        count('hits')
+        found.hits = found.hits + 1
       elseif tasks.quarantined(unit) then
         return jobs.fail(name, 'CompileError', tasks.quarantined(unit))
       else
-        count(call('EXISTS', tasks.key(unit)) == 1 and 'hits' or 'misses')
-        call('ZADD', key .. ':pending', call('SCARD', key .. ':units'), unit)
+        local counter = call('EXISTS', tasks.key(unit)) == 1 and 'hits' or 'misses'
+        found[counter] = found[counter] + 1
+        call('ZADD', key .. ':pending', position, unit)
         if tasks.need(unit, name, job[1], job[2]) then
           cache.lend(tasks.key(unit), 'unit:' .. content, blob)
           fresh[#fresh + 1], sizes[#sizes + 1] = unit, #blob
@@ -136,6 +141,9 @@ function ops.add_units(token, task, later, ...)
       end
     end
   end
+  call('HINCRBY', P .. 'counters', 'hits', found.hits)
+  call('HINCRBY', P .. 'counters', 'misses', found.misses)
+  call('HSETNX', key, 'first_unit', int(now))
   tasks.offer_in_batches(fresh, sizes, tonumber(later))
 end
 
@@ -144,15 +152,23 @@ function ops.commit_prepare(token, task, milliseconds, layout)
   local name = tasks.waiters(task)[1]
   cache.lend(jobs.key(name), 'layout:' .. name, layout)
   commit_step(task, name, milliseconds)
-  jobs.advance(name, 'split')
+  -- Units run while later ones are still being added.
+  jobs.advance(name, 'split', tonumber(call('HGET', jobs.key(name), 'first_unit')))
   link_if_ready(name)
 end
 
-function ops.commit_unit(token, task, milliseconds, result, fingerprint, filed_under)
+-- A result that tells of a failed pass is only for the jobs that wait: it may not fail next time.
+function ops.commit_unit(token, task, milliseconds, result, failed, fingerprint, filed_under)
   if not tasks.is_held_by(task, token) then return end
   local worker, line = tasks.worker(task), timeline.line(task, milliseconds)
   timeline.file(fingerprint, filed_under)
-  cache.put('compiled:' .. string.match(content_of(task), ':(.*)'), result)
+  local blob = 'compiled:' .. string.match(content_of(task), ':(.*)')
+  if failed ~= '1' then
+    cache.put(blob, result)
+  elseif is_held(blob) and not cache.has(blob) then
+    uncache(blob)
+    call('SET', blob_key(blob), result)
+  end
   for position, name in ipairs(tasks.close(task, 'commit')) do
     local key = jobs.key(name)
     -- Exactly one job counts the unit as compiled for it.

@@ -38,20 +38,22 @@ function ops.take_reporting_duty(name, seconds)
   return 1
 end
 
--- For each task, the ids of the oldest submissions that wait for it.
+-- The ids of the oldest submissions that wait for a task.
+function tasks.submissions_behind(name)
+  local ids = {}
+  for _, waiter in ipairs(call('LRANGE', tasks.key(name) .. ':waiters', 0, NAMED_SUBMISSIONS)) do
+    local behind = kind_of(name) == 'reserve' and {waiter}
+      or call('LRANGE', jobs.key(waiter) .. ':submissions', 0, NAMED_SUBMISSIONS)
+    for _, id in ipairs(behind) do
+      if #ids < NAMED_SUBMISSIONS then ids[#ids + 1] = id end
+    end
+  end
+  return ids
+end
+
 function ops.submissions_behind(...)
   local found = {}
-  for index, name in ipairs({...}) do
-    local ids = {}
-    for _, waiter in ipairs(call('LRANGE', tasks.key(name) .. ':waiters', 0, NAMED_SUBMISSIONS)) do
-      local behind = kind_of(name) == 'reserve' and {waiter}
-        or call('LRANGE', jobs.key(waiter) .. ':submissions', 0, NAMED_SUBMISSIONS)
-      for _, id in ipairs(behind) do
-        if #ids < NAMED_SUBMISSIONS then ids[#ids + 1] = id end
-      end
-    end
-    found[index] = ids
-  end
+  for index, name in ipairs({...}) do found[index] = tasks.submissions_behind(name) end
   return found
 end
 

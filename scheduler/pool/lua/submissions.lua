@@ -153,6 +153,26 @@ function ops.fetched(id)
   cache.release(submissions.key(id))
 end
 
+-- Redis is filling up, and sessions come first. Gives up `excess` bytes of the cache, and if need
+-- be the oldest results that nobody has come for, which `restore` can make again.
+function ops.make_room(excess)
+  local target = math.max(0, cache.bytes() - excess)
+  local latest = from_now(POLICY.retention - POLICY.fetch_grace)
+  local reached = call('HGET', P .. 'counters', 'given_up') or '0'
+  for _ = 1, SWEEP do
+    cache.trim(target)
+    if cache.bytes() <= target or call('ZCARD', P .. 'evictable') > 0 then break end
+    local time =
+      call('ZRANGEBYSCORE', P .. 'retained', '(' .. reached, latest, 'WITHSCORES', 'LIMIT', 0, 1)[2]
+    if not time then break end
+    for _, id in ipairs(call('ZRANGEBYSCORE', P .. 'retained', time, time)) do
+      cache.release(submissions.key(id))
+    end
+    reached = int(tonumber(time))
+  end
+  call('HSET', P .. 'counters', 'given_up', reached)
+end
+
 -- The result is damaged or gone. Returns whether the submission can still get one.
 function ops.refetch(id)
   local key = submissions.key(id)
@@ -164,7 +184,7 @@ function ops.refetch(id)
   return 1
 end
 
--- A fetched result has left the cache. It is made again for `copy`, an unlisted submission with
+-- A result has left the cache. It is made again for `copy`, an unlisted submission with
 -- the same grant, so that the finished one can neither fail nor reserve a second time.
 function ops.restore(copy, id, blob)
   local job, queue, plugins, priority, reservation, grant = unpack(call('HMGET',

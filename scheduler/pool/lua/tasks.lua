@@ -79,9 +79,9 @@ end
 -- Ends a task and forgets it. Returns its waiters.
 function tasks.close(name, event)
   local key, waiters = tasks.key(name), tasks.waiters(name)
-  if not move('task', key, event) then return {} end
-  call('ZREM', P .. lane_of(name), name)
-  call('ZREM', P .. 'leases', name)
+  local left = move('task', key, event)
+  if not left then return {} end
+  call('ZREM', P .. (left == 'queued' and lane_of(name) or 'leases'), name)
   cache.release(key)
   call('DEL', key, key .. ':waiters', key .. ':history')
   return waiters
@@ -140,7 +140,7 @@ local function crash(name, cause)
   if not history then return retry(name) end
   local message = describe(name) .. ' is in quarantine: ' .. history .. '. See those workers\' '
     .. 'logs. The quarantine ends after ' .. int(POLICY.quarantine / 60)
-    .. ' minutes, or with `graphpool cache clear`'
+    .. ' minutes, or with `graphpool quarantine clear`'
   call('SET', P .. 'quarantine:' .. content_of(name), message, 'PX', int(POLICY.quarantine * 1000))
   call('ZADD', P .. 'quarantine', from_now(POLICY.quarantine), content_of(name))
   tasks.fail(name, 'CompileError', message)
@@ -204,28 +204,44 @@ function tasks.replace_lost_messages(queue, backlog)
   end
 end
 
--- Leases the tasks of one message that still need running, and returns them.
+local function lease(name, token, worker, queue, priority, in_order)
+  local lane = P .. 'queued:' .. queue .. ':' .. priority
+  local offered = tonumber(call('ZSCORE', lane, name) or 0)
+  if in_order and offered > tonumber(call('GET', lane .. ':reached') or 0) then
+    call('SET', lane .. ':reached', int(offered), 'PX', int(POLICY.retention * 1000))
+  end
+  if offered > 0 then observe('task_wait:' .. priority, now - offered) end
+  call('ZREM', lane, name)
+  call('HSET', tasks.key(name), 'token', token, 'worker', worker)
+  if kind_of(name) == 'prepare' then jobs.advance(tasks.waiters(name)[1], 'begin') end
+end
+
+-- What a small task would otherwise ask for next.
+local function inputs_of(name)
+  if kind_of(name) == 'reserve' then
+    return call('HMGET', submissions.key(string.match(name, ':(.*)')), 'job', 'reservation')
+  end
+  if kind_of(name) ~= 'unit' then return {} end
+  local blob = call('GETRANGE', blob_key(content_of(name)), 0, POLICY.batch_bytes - 1)
+  return #blob < POLICY.batch_bytes and {blob} or {}
+end
+
+-- Leases the tasks of one message that still need running. Returns for each its name, the
+-- submissions behind it and its inputs, if they are small.
 function ops.claim(token, worker, ...)
   local names, claimed = {...}, {}
   for _, name in ipairs(names) do
     local key = tasks.key(name)
-    local must_wait_for_its_own = #names > 1 and call('HEXISTS', key, 'alone') == 1
-    if not must_wait_for_its_own and move('task', key, 'claim') then
-      local lane = P .. lane_of(name)
-      local offered = tonumber(call('ZSCORE', lane, name) or 0)
+    local holder, queue, priority, alone, again =
+      unpack(call('HMGET', key, 'token', 'queue', 'priority', 'alone', 'offered_again'))
+    if not (alone and #names > 1) and move('task', key, 'claim') then
       -- A second message may have overtaken the backlog, or this may be the first one after all.
-      local in_order = call('HEXISTS', key, 'offered_again') == 0
-      if in_order and offered > tonumber(call('GET', lane .. ':reached') or 0) then
-        call('SET', lane .. ':reached', int(offered), 'PX', int(POLICY.retention * 1000))
-      end
-      if offered > 0 then observe('task_wait:' .. string.match(lane, '%d+$'), now - offered) end
-      call('ZREM', lane, name)
-      call('HSET', key, 'token', token, 'worker', worker)
-      if kind_of(name) == 'prepare' then jobs.advance(tasks.waiters(name)[1], 'begin') end
+      lease(name, token, worker, queue, priority, not again)
+      holder = token
     end
-    if tasks.is_held_by(name, token) then
-      tasks.renew(name, token)
-      claimed[#claimed + 1] = name
+    if holder == token then
+      call('ZADD', P .. 'leases', from_now(POLICY.lease), name)
+      claimed[#claimed + 1] = {name, tasks.submissions_behind(name), inputs_of(name)}
     end
   end
   return claimed

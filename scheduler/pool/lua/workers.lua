@@ -66,11 +66,11 @@ local function adopt_smallest_budget()
   call('HSET', P .. 'counters', 'budget', int(budget))
 end
 
--- At most two workers do this per heartbeat, however many there are.
+-- At most two workers do this per heartbeat, however many there are. Returns whether this one did.
 local function sweep()
   local swept, calm = unpack(call('HMGET', P .. 'counters', 'swept', 'calm'))
   local gap = now - (swept or now)
-  if swept and gap >= 0 and gap < POLICY.heartbeat * 500 then return end
+  if swept and gap >= 0 and gap < POLICY.heartbeat * 500 then return false end
   -- After a long gap it may be Redis that was away, so workers get time to renew their leases.
   if gap > POLICY.lease * 500 then calm = from_now(POLICY.lease / 2) end
   call('HSET', P .. 'counters', 'swept', int(now), 'calm', calm or 0)
@@ -79,10 +79,11 @@ local function sweep()
   adopt_smallest_budget()
   call('ZREMRANGEBYSCORE', P .. 'quarantine', '-inf', int(now))
   if full then cache.trim(cache.bytes() / 2) end
+  return true
 end
 
 -- Each attempt is its token and its tasks, separated by spaces. Returns how many messages the
--- worker could take, and the queues that it is to serve.
+-- worker could take, the queues that it is to serve, and whether it had the upkeep.
 function ops.heartbeat(name, code, release, state, slots, cache_size, plugins, ...)
   local attempts, queues, waiting = {...}, queues_for(code, plugins), 0
   local is_new = call('HSETNX', worker_key(name), 'started', int(now)) == 1
@@ -95,14 +96,14 @@ function ops.heartbeat(name, code, release, state, slots, cache_size, plugins, .
     local parts = words(attempt)
     for index = 2, #parts do tasks.renew(parts[index], parts[1]) end
   end
-  sweep()
+  local swept = sweep()
   for _, queue in ipairs(queues) do
     enrol('live:' .. queue, name, from_now(POLICY.lease))
     local backlog = tasks.backlog(queue)
     tasks.replace_lost_messages(queue, backlog)
     waiting = waiting + backlog
   end
-  return {full and 0 or waiting, queues}
+  return {full and 0 or waiting, queues, swept and 1 or 0}
 end
 
 function ops.retire(name, code)
