@@ -5,10 +5,9 @@ value gets *cases*: facts of which one holds on each run. The usual rules carry 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 from itertools import product
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.dtypes import DType
@@ -16,12 +15,21 @@ from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import own_input_count
 from graphpool.graphcore.op_facts import ONNX
-from graphpool.graphcore.shapes.ceilings import ceiling
-from graphpool.graphcore.shapes.dims import Dim, symbol
-from graphpool.graphcore.shapes.facts import Fact
+from graphpool.graphcore.shapes.dims import Dim, Expr, symbol
+from graphpool.graphcore.shapes.facts import Fact, Shape, map_exprs
+from graphpool.graphcore.shapes.float_sizes import FloatSizes, resized
+from graphpool.graphcore.shapes.growth import CarriedDim, carried_state, limit_state
 from graphpool.graphcore.shapes.inference import Inference, captured_input
 from graphpool.graphcore.shapes.refusals import is_refused
+from graphpool.graphcore.shapes.symbol_limits import SymbolLimits, highest
 
+_CAST = f"{ONNX}.Cast"
+_CUTTING = {f"{ONNX}.{op}" for op in ("Slice", "Split", "TopK")}
+"""No dim of an output is larger than that of the first operand."""
+_REARRANGING = {*_CUTTING, f"{ONNX}.Transpose"}
+
+_MAX_BYTES = 1 << 48
+"""More than any machine has counts as no bound, so that an arena's size stays a 64-bit number."""
 _MAX_CASES = 8
 _MAX_COMBINATIONS = 256
 _FIRST_SYMBOL = 1 << 48
@@ -36,45 +44,127 @@ class _Case(NamedTuple):
     path: _Path = frozenset()
 
 
-def largest_sizes(root: Graph, limits: Mapping[int, int]) -> dict[OutAnchor, int]:
-    """In bytes, for each value that has a bound. `limits` has the largest size of some symbols."""
-    return _Sweep(root, limits).sizes
+def largest_sizes(
+    root: Graph, limits: Mapping[int, int], counts: Mapping[OutAnchor, int] | None = None
+) -> dict[OutAnchor, int]:
+    """In bytes, for each value that has a bound.
+
+    `limits` has the largest size of some symbols, and `counts` the largest number that some integer
+    inputs of one element hold.
+    """
+    return _Sweep(root, limits, counts or {}).sizes
 
 
 class _Sweep:
-    def __init__(self, root: Graph, limits: Mapping[int, int]) -> None:
+    def __init__(
+        self, root: Graph, limits: Mapping[int, int], counts: Mapping[OutAnchor, int]
+    ) -> None:
         self.sizes: dict[OutAnchor, int] = {}
-        self._limits = dict(limits)
+        self._limits = SymbolLimits(limits)
+        self._floats = FloatSizes(self._limits)
         self._inference = Inference(_FIRST_SYMBOL)
         self._cases: dict[OutAnchor, list[_Case]] = {}
-        self._ceiling = cache(lambda dim: None if dim is None else ceiling(dim, self._limits))
-        self._bytes = cache(self._bytes_of)
+        self._fact_bytes: dict[Fact, int | None] = {}
+        for value, most in counts.items():
+            self._note_numbers(value, [most])
         self._visit(root)
 
     def _visit(self, graph: Graph) -> None:
-        known, sizes = self._cases, self.sizes
+        known, floats, fact_bytes = self._cases, self._floats.largest, self._fact_bytes
         for node in graph.nodes():
             if node.subgraphs:
                 self._visit_parent(node)
             elif known and any(anchor.peer in known for anchor in node.inputs):
                 self._carry_forward(node)
+            if floats and node.outputs and any(anchor.peer in floats for anchor in node.inputs):
+                self._note_numbers(node.outputs[0], self._floats.follow(node))
+            elif node.desc.kind == _CAST and (operand := node.operand(0)):
+                self._floats.start(node, [case.fact for case in self._cases_of(operand)])
             for value in node.outputs:
-                size = self._bytes(value.fact)
-                if size is None and node.desc.traits.view and not value.index:
-                    size = sizes.get(node.inputs[0].peer or value)
-                if value in known:
-                    each = [self._bytes(case.fact) for case in known[value]]
-                    bounded = [item for item in each if item is not None]
-                    if len(bounded) == len(each):
-                        size = max(bounded) if size is None else min(size, max(bounded))
+                size = fact_bytes.get(value.fact)
+                if size is None or value in known:
+                    size = self._size_of(value)
                 if size is not None:
-                    sizes[value] = size
+                    self.sizes[value] = size
 
-    def _bytes_of(self, fact: Fact) -> int | None:
-        if fact.shape is None or fact.dtype is None or fact.dtype is DType.STRING:
-            return None
-        dims = [self._ceiling(dim) for dim in fact.shape]
-        return None if None in dims else fact.dtype.bytes_for(prod(dims))  # type: ignore[arg-type]
+    def _size_of(self, value: OutAnchor) -> int | None:
+        """The least of what its fact, its cases and its operand allow."""
+        fact, elements = value.fact, self._most_elements(value)
+        if fact not in self._fact_bytes and fact.shape is not None:
+            self._limit_new_dims(value, fact.shape, elements)
+        size = self._bytes(fact)
+        if size is None and elements is not None and _is_sized(fact.dtype):
+            size = fact.dtype.bytes_for(elements)
+        if value in self._cases:
+            cased = highest(self._bytes(case.fact) for case in self._cases[value])
+            size = min((item for item in (size, cased) if item is not None), default=None)
+        return None if size is None or size > _MAX_BYTES else size
+
+    def _bytes(self, fact: Fact) -> int | None:
+        if fact not in self._fact_bytes:
+            elements = None if fact.shape is None else self._limits.elements(fact.shape)
+            size = None
+            if elements is not None and _is_sized(fact.dtype):
+                size = fact.dtype.bytes_for(elements)
+            self._fact_bytes[fact] = size if size is None or size <= _MAX_BYTES else None
+        return self._fact_bytes[fact]
+
+    def _most_elements(self, value: OutAnchor) -> int | None:
+        """Some ops give no more elements than they take, whatever the shape."""
+        desc = value.node.desc
+        is_unary = desc.traits.elementwise and len(desc.inputs) == 1
+        if desc.traits.view or is_unary or (desc.kind in _REARRANGING and desc.traits.pure):
+            source = value.node.operand(0)
+            if source in self.sizes and source.fact.dtype is not None:
+                return self.sizes[source] * 8 // source.fact.dtype.bits
+        return None
+
+    def _limit_new_dims(self, value: OutAnchor, shape: Shape, elements: int | None) -> None:
+        node, limits, rank = value.node, self._limits, len(shape)
+        new = [(axis, dim) for axis, dim in enumerate(shape) if limits.is_new(dim)]
+        if not new or node.desc.traits.structural:
+            return
+        source = node.operand(0) if node.desc.traits.pure else None
+        relaxed = self._relaxed(value) if source in self.sizes and not node.subgraphs else None
+        for axis, dim in new:
+            if value in self._cases:
+                limits.limit(dim, self._along(value, axis, rank))
+            if relaxed is not None and len(relaxed) == rank:
+                limits.limit(dim, limits.peek(relaxed[axis]))
+            most = None if source is None else self._along(source, axis, rank)
+            if most is not None:
+                limits.limit(dim, most if node.kind in _CUTTING else resized(node, axis, most))
+        if elements is not None:
+            limits.limit_elements(shape, elements)
+
+    def _relaxed(self, value: OutAnchor) -> Shape | None:
+        """Its shape when each dim of its operands is a plain symbol with that dim's ceiling.
+
+        Inference gives up on a dim whose formula has grown too long, as deep pyramids make them.
+        """
+        operands = [operand.fact if operand else None for operand in value.node.operands()]
+        dims = dict.fromkeys(dim for fact in operands if fact for dim in fact.shape or ())
+        plain = {
+            dim: self._at_most(self._limits.peek(dim)) for dim in dims if isinstance(dim, Expr)
+        }
+        inputs = tuple(
+            map_exprs(fact, lambda dim: plain.get(dim, dim)) if fact else None for fact in operands
+        )
+        return self._inference.infer(value.node.desc, inputs)[value.index].shape
+
+    def _along(self, value: OutAnchor, axis: int, rank: int) -> int | None:
+        """The largest size of the value along an axis."""
+        shapes = [case.fact.shape for case in self._cases_of(value)]
+        return highest(
+            self._limits.peek(shape[axis]) if shape and len(shape) == rank else None
+            for shape in shapes
+        )
+
+    def _note_numbers(self, value: OutAnchor, ceilings: Sequence[int] | None) -> None:
+        dtype, shape = value.fact.dtype, value.fact.static_shape
+        if ceilings and dtype is not None and shape is not None and value.fact.value is None:
+            elements = list(map(self._at_most, ceilings))
+            self._note(value, [_Case(Fact.of_elements(dtype, shape, elements))])
 
     def _cases_of(self, value: OutAnchor) -> list[_Case]:
         return self._cases.get(value) or [_Case(value.fact)]
@@ -87,12 +177,11 @@ class _Sweep:
                 index = captured_input(node.desc, data.desc) if data.desc.traits.data else None
                 if index is not None and (outer := node.operand(index)) in self._cases:
                     self._cases[data.outputs[0]] = self._cases[outer]
-            # A trip number and a condition have one element, whatever their rank.
-            for formal in list(body.inputs)[:2] if control == "loop" else ():
-                value = formal.outputs[0]
-                if value.fact.shape is None:
-                    self._note(value, [_Case(Fact(value.fact.dtype, dims)) for dims in ((), (1,))])
+            if control in ("loop", "scan"):
+                self._limit_state(node, body)
             self._visit(body)
+            if control in ("loop", "scan"):
+                self._limit_final_state(node, body)
             sink = body.net_output
             results.append([] if sink is None else sink.in_data_peers())
         if control == "if" and [*map(len, results)] == [len(node.outputs)] * 2:
@@ -104,23 +193,49 @@ class _Sweep:
                 ]
                 self._note(output, cases)
         elif control == "loop" and [*map(len, results)] == [len(node.outputs) + 1]:
-            self._bound_stacks(node, results[0][1:])
+            self._limit_stacks(node, results[0][1:])
 
-    def _bound_stacks(self, loop: Node, results: Sequence[OutAnchor]) -> None:
-        """A scan output has a row per trip, and there are no more trips than the loop is given."""
+    def _most_trips(self, loop: Node) -> int | None:
         limit = loop.operand(0)
-        elements = None if limit is None else limit.fact.elements
-        trips = self._ceiling(elements[0]) if elements else None
+        cases = self._cases_of(limit) if limit else ()
+        trips = self._limits.largest((case.fact.elements or (None,))[0] for case in cases)
         # Exporters write a loop that only its condition ends as one of very many trips.
-        if trips is None or trips >= 2**31 - 1:
-            return
-        rows = self._at_most(max(trips, 0))
+        return None if trips is None or trips >= 2**31 - 1 else max(trips, 0)
+
+    def _limit_state(self, node: Node, body: Graph) -> None:
+        is_loop = node.desc.traits.control == "loop"
+        # A trip number and a condition have one element, whatever their rank.
+        for value in [formal.outputs[0] for formal in body.inputs][:2] if is_loop else ():
+            if value.fact.shape is None:
+                self._note(value, [_Case(Fact(value.fact.dtype, dims)) for dims in ((), (1,))])
+        dims = []
+        for first, given, returned, _ in carried_state(node, body):
+            before, after = given.fact.shape or (), returned.fact.shape or ()
+            for axis, (old, new) in enumerate(zip(before, after, strict=False)):
+                most = self._along(first, axis, len(before)) if len(before) == len(after) else None
+                if old and new is not None and most is not None and self._limits.is_new(old):
+                    dims.append(CarriedDim(most, old, new))
+        limit_state(dims, self._most_trips(node) if is_loop else None, self._limits)
+
+    def _limit_final_state(self, node: Node, body: Graph) -> None:
+        """It ends as it began, or as a trip left it."""
+        for first, _, last, output in carried_state(node, body):
+            shape = output.fact.shape or ()
+            for axis, dim in enumerate(shape):
+                ends = (self._along(value, axis, len(shape)) for value in (first, last))
+                self._limits.limit(dim, highest(ends))
+
+    def _limit_stacks(self, loop: Node, results: Sequence[OutAnchor]) -> None:
+        """A scan output has a row per trip."""
         carried = own_input_count(loop.desc) - 2
+        if (trips := self._most_trips(loop)) is None:
+            return
         for output, row in zip(loop.outputs[carried:], results[carried:], strict=True):
-            if self._bytes(output.fact) is None and row.fact.shape is not None:
-                dims = (self._at_most(self._ceiling(dim)) for dim in row.fact.shape)
+            if (rank := row.fact.rank) is not None:
                 # With no trips even a fixed dim may be 0, so each is only bounded.
-                self._note(output, [_Case(Fact(row.fact.dtype, (rows, *dims)))])
+                most = trips, *(self._along(row, axis, rank) for axis in range(rank))
+                if output.fact.static_shape is None and None not in most:
+                    self._note(output, [_Case(Fact(row.fact.dtype, (*map(self._at_most, most),)))])
 
     def _carry_forward(self, node: Node) -> None:
         outcomes = [
@@ -141,7 +256,7 @@ class _Sweep:
             path = frozenset(branch for case in cases for branch in case.path)
             if len(dict(path)) == len(path):
                 facts = {value: case.fact for value, case in zip(values, cases, strict=True)}
-                yield tuple(value and facts[value] for value in node.operands()), path
+                yield tuple(facts[value] if value else None for value in node.operands()), path
 
     def _note(self, value: OutAnchor, cases: Sequence[_Case]) -> None:
         paths: dict[Fact, _Path] = {}
@@ -168,12 +283,14 @@ class _Sweep:
     def _covering(self, dims: Sequence[Dim | None]) -> Dim | None:
         if len(set(dims)) == 1:
             return dims[0]
-        bounds = [bound for bound in map(self._ceiling, dims) if bound is not None]
-        return self._at_most(max(bounds) if len(bounds) == len(dims) else None)
+        return self._at_most(self._limits.largest(dims))
 
     def _at_most(self, limit: int | None) -> Dim:
-        number = self._inference.next_symbol
+        dim = symbol(self._inference.next_symbol)
         self._inference.next_symbol += 1
-        if limit is not None:
-            self._limits[number] = limit
-        return symbol(number)
+        self._limits.limit(dim, limit)
+        return dim
+
+
+def _is_sized(dtype: DType | None) -> TypeGuard[DType]:
+    return dtype is not None and dtype is not DType.STRING

@@ -1,0 +1,71 @@
+"""The largest size that each symbol stands for, as far as it is known."""
+
+from collections.abc import Iterable, Mapping
+from math import prod
+from typing import TypeAlias
+
+from graphpool.graphcore.shapes.ceilings import ceiling
+from graphpool.graphcore.shapes.dims import Dim, symbol, symbols_of
+from graphpool.graphcore.shapes.facts import Shape
+
+_Factors: TypeAlias = frozenset[tuple[Dim | None, int]]
+
+
+class SymbolLimits:
+    """A symbol is *new* until a question has involved it. Only then can it be given a limit: the
+    node that brings it in runs whenever it means anything, and a later one may be in a branch."""
+
+    def __init__(self, limits: Mapping[int, int]) -> None:
+        self._limits = dict(limits)
+        self._asked = set(limits)
+        self._ceilings: dict[Dim | None, int | None] = {None: None}
+        self._products: dict[_Factors, int] = {}
+
+    def ceiling(self, dim: Dim | None) -> int | None:
+        if dim not in self._ceilings and dim is not None:
+            self._asked.update(symbols_of(dim))
+            self._ceilings[dim] = self.peek(dim)
+        return self._ceilings[dim]
+
+    def peek(self, dim: Dim | None) -> int | None:
+        """The ceiling by the limits so far. It leaves new symbols new."""
+        return None if dim is None else ceiling(dim, self._limits)
+
+    def largest(self, dims: Iterable[Dim | None]) -> int | None:
+        return highest(map(self.ceiling, dims))
+
+    def elements(self, shape: Shape) -> int | None:
+        ceilings = list(map(self.ceiling, shape))
+        known = [item for item in ceilings if item is not None]
+        if len(known) == len(ceilings) or 0 in known:
+            return prod(known)
+        if None in shape or (most := self._products.get(_factors(shape))) is None:
+            return None
+        return most * prod(dim for dim in shape if isinstance(dim, int))
+
+    def is_new(self, dim: Dim | None) -> bool:
+        numbers = () if dim is None else symbols_of(dim)
+        return len(numbers) == 1 and numbers[0] not in self._asked and dim == symbol(numbers[0])
+
+    def limit(self, dim: Dim | None, most: int | None) -> None:
+        """Does nothing unless `dim` is a new symbol."""
+        if dim is not None and most is not None and self.is_new(dim):
+            (number,) = symbols_of(dim)
+            self._limits[number] = min(most, self._limits.get(number, most))
+
+    def limit_elements(self, shape: Shape, most: int) -> None:
+        """For a shape with a new symbol, of whose dims only the product is bounded."""
+        fixed = prod(dim for dim in shape if isinstance(dim, int))
+        if fixed > 0 and any(map(self.is_new, shape)):
+            self._products[_factors(shape)] = most // fixed
+
+
+def highest(bounds: Iterable[int | None]) -> int | None:
+    """None if there is no bound, or if one of them is none."""
+    listed = list(bounds)
+    known = [bound for bound in listed if bound is not None]
+    return max(known) if known and len(known) == len(listed) else None
+
+
+def _factors(shape: Shape) -> _Factors:
+    return frozenset((dim, shape.count(dim)) for dim in shape if not isinstance(dim, int))
