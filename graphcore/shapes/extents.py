@@ -23,7 +23,7 @@ from graphpool.graphcore.shapes.inference import Inference, captured_input
 from graphpool.graphcore.shapes.refusals import is_refused
 from graphpool.graphcore.shapes.symbol_limits import SymbolLimits, highest
 
-_CAST = f"{ONNX}.Cast"
+_CAST, _CONCAT = f"{ONNX}.Cast", f"{ONNX}.Concat"
 _CUTTING = {f"{ONNX}.{op}" for op in ("Slice", "Split", "TopK")}
 """No dim of an output is larger than that of the first operand."""
 _REARRANGING = {*_CUTTING, f"{ONNX}.Transpose"}
@@ -131,6 +131,10 @@ class _Sweep:
                 limits.limit(dim, self._along(value, axis, rank))
             if relaxed is not None and len(relaxed) == rank:
                 limits.limit(dim, limits.peek(relaxed[axis]))
+            if node.kind == _CONCAT and node.attrs.get("axis") not in (axis, axis - rank, None):
+                # The parts that are not empty agree on it, though their dims may not show that.
+                parts = node.in_data_peers()
+                limits.limit(dim, highest(self._along(part, axis, rank) for part in parts))
             most = None if source is None else self._along(source, axis, rank)
             if most is not None:
                 limits.limit(dim, most if node.kind in _CUTTING else resized(node, axis, most))

@@ -56,7 +56,7 @@ def test_broken_plans(tmp_path):
 
 
 def test_the_command_says_that_it_only_audits(tmp_path):
-    source = shared_path("corpus", "ge", "ge_proto_00001_AfterInsertEventNodes.txt")
+    source = shared_path("corpus", "ge", "autoencoder.om")
     out, plan = tmp_path / "out.air", tmp_path / "plan.json"
     assert run("compile", source, "-o", out, "--plan", plan, "--verify").exit_code == 0
     audited = run("verify", source, out, "--plan", plan)

@@ -104,6 +104,13 @@ def test_a_size_that_no_machine_has_is_unplanned(tmp_path):
     assert plan.plan["arena"]["unplanned"] == ["x", "y"]
 
 
+def test_a_cache_whose_dims_have_other_names_than_the_input(tmp_path):
+    text = """(float[b, s, 4] x, float[batch, past, 4] cache) => (float[?, ?, 4] y) {
+        both = Concat<axis = -2>(cache, x)\n y = Softmax(both)}"""
+    plan = Planned(model(text), tmp_path, max_dims={"b": 4, "batch": 4, "s": 1, "past": 9})
+    assert plan["y"]["size"] == 4 * 10 * 16
+
+
 def test_a_deep_pyramid_whose_formulas_grow_too_long(tmp_path):
     level = """p{i} = MaxPool<kernel_shape = [3], strides = [3], ceil_mode = 1>(h{i})
         u{i} = Resize(p{i}, "", double)\n h{j} = Concat<axis = 2>(u{i}, p{i}, h{i})"""
