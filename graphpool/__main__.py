@@ -1,8 +1,12 @@
 """Where the `graphpool` command and `python -m graphpool` start."""
 
+import gc
+import os
 import sys
 
 _INTERRUPTED = 130
+_ALLOCATIONS_PER_COLLECTION = 50_000
+"""Python's 700 makes for a hundred collections during the imports alone."""
 
 
 def main() -> None:
@@ -12,12 +16,17 @@ def main() -> None:
 
         print(overview())
         return
+    # Our parallelism is in processes. Left alone, numpy starts a spinning thread on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:
         from graphpool.cli import main as run_command
 
         run_command(prog_name="graphpool")
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
+    finally:
+        gc.freeze()  # Or Python takes every graph apart, node by node, before it exits.
 
 
 if __name__ == "__main__":
