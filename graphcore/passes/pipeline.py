@@ -24,7 +24,9 @@ from graphpool.graphcore.passes.onnx.algebra import Algebra
 from graphpool.graphcore.passes.onnx.branches import Branches
 from graphpool.graphcore.passes.onnx.casts import Casts
 from graphpool.graphcore.passes.onnx.constant_if import ConstantIf
+from graphpool.graphcore.passes.onnx.fills import Fills
 from graphpool.graphcore.passes.onnx.fold import Fold
+from graphpool.graphcore.passes.onnx.layouts import Layouts
 from graphpool.graphcore.passes.onnx.loops import Loops
 from graphpool.graphcore.passes.onnx.no_ops import NoOps
 from graphpool.graphcore.passes.onnx.sequences import Sequences
@@ -44,10 +46,12 @@ DEFAULT_PASSES: tuple[type[Pass], ...] = (
     Casts,
     Views,
     Transposes,
+    Fills,
     Slices,
     Sequences,
     Algebra,
     CommonSubexpressions,
+    Layouts,
     Branches,
     Loops,
     Affine,

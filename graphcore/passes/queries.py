@@ -75,6 +75,25 @@ def is_private(value: OutAnchor) -> bool:
     return len(value.peers) == 1 and not value.node.pinned and not any(o.peers for o in others)
 
 
+def private_producer(value: OutAnchor | None, *op_types: str) -> Node | None:
+    """The node behind a first output, if it is one of these ops and has no other reader."""
+    node = producer(value, *op_types)
+    return node if value and node and value.index == 0 and is_private(value) else None
+
+
+def only_reader(node: Node) -> Node | None:
+    """The one node that reads this one, by its first output."""
+    if not node.outputs or len(node.outputs[0].peers) != 1 or not is_private(node.outputs[0]):
+        return None
+    return next(iter(node.outputs[0].peers)).node
+
+
+def is_rewritable(node: Node, *op_types: str) -> bool:
+    """Whether a rule for these ONNX ops would be offered this node."""
+    is_free = not node.pinned and not node.has_control_edges
+    return is_free and bool(node.outputs) and producer(node.outputs[0], *op_types) is not None
+
+
 def is_removable(node: Node) -> bool:
     """Whether nothing but its results tells that it ran."""
     if not node.desc.traits.removable or node.pinned or node.has_control_edges:

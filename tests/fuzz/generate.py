@@ -7,7 +7,7 @@ from functools import cache
 import onnx
 from onnx import helper
 
-from tests.fuzz import arithmetic, control, layers, layout  # noqa: F401 - they register motifs
+from tests.fuzz import arithmetic, control, idioms, layers, layout  # noqa: F401 - they add motifs
 from tests.fuzz.builder import MOTIFS, WORLDS, Builder, static
 from tests.fuzz.rounding import REFUSALS, session_for
 

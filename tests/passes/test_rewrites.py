@@ -487,7 +487,8 @@ def test_invariant_code_moves_only_if_it_cannot_add_a_failure(statement, trips, 
 
 
 def test_a_constant_reshape_target_holds_for_empty_inputs():
-    body = DIMS + "u = Reshape(x, flat) t = Concat<axis=0>(db, ds, w) v = Exp(u) y = Reshape(v, t)"
+    body = DIMS + "u = Reshape(x, flat) t = Concat<axis=0>(db, ds, w)"
+    body += " v = Softmax(u) y = Reshape(v, t)"
     model = parse(f"g {X3} <{INDICES}, int64[2] flat = {{-1,8}}, int64[1] w = {{8}}> {{ {body} }}")
     feeds = [{"x": np.ones(shape, np.float32)} for shape in [(0, 3, 8), (2, 3, 8)]]
     assert "Shape" in ops(compiled(model, feeds))

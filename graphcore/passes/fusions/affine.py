@@ -12,13 +12,7 @@ from graphpool.graphcore.ir.dtypes import FLOATS, DType
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.tensors import Constant, Tensor
 from graphpool.graphcore.passes.base import rule
-from graphpool.graphcore.passes.fusions.fusion import (
-    Fusion,
-    may_fuse,
-    other_operand,
-    private_producer,
-    successor,
-)
+from graphpool.graphcore.passes.fusions.fusion import Fusion, may_fuse, other_operand, successor
 from graphpool.graphcore.passes.fusions.recipes import (
     arithmetic,
     cast,
@@ -27,7 +21,7 @@ from graphpool.graphcore.passes.fusions.recipes import (
     own_constant,
     reshaped,
 )
-from graphpool.graphcore.passes.queries import constant, producer
+from graphpool.graphcore.passes.queries import constant, private_producer, producer
 from graphpool.graphcore.passes.rewriter import Operand, Rewriter
 
 _LAYERS = ("BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul")

@@ -18,11 +18,10 @@ from graphpool.graphcore.passes.fusions.fusion import (
     may_fuse,
     other_operand,
     plain_number,
-    private_producer,
 )
 from graphpool.graphcore.passes.fusions.patterns import Either, Match, Number, Op, find
 from graphpool.graphcore.passes.onnx.emit import expanded_like, is_positive
-from graphpool.graphcore.passes.queries import constant, producer, scalar
+from graphpool.graphcore.passes.queries import constant, private_producer, producer, scalar
 from graphpool.graphcore.passes.rewriter import Rewriter
 
 _OPSETS = (23, 24)

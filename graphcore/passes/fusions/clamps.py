@@ -11,14 +11,8 @@ from graphpool.graphcore.ir.dtypes import FLOATS, INTEGERS, DType
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.tensors import Tensor
 from graphpool.graphcore.passes.base import rule
-from graphpool.graphcore.passes.fusions.fusion import (
-    Fusion,
-    may_fuse,
-    other_operand,
-    plain_number,
-    private_producer,
-)
-from graphpool.graphcore.passes.queries import scalar
+from graphpool.graphcore.passes.fusions.fusion import Fusion, may_fuse, other_operand, plain_number
+from graphpool.graphcore.passes.queries import private_producer, scalar
 from graphpool.graphcore.passes.rewriter import Rewriter
 
 CLAMPS = ("Clip", "Max", "Min", "Relu")

@@ -10,7 +10,7 @@ from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.op_facts import ONNX
 from graphpool.graphcore.passes.base import Pass, Rule
-from graphpool.graphcore.passes.queries import is_private, producer, scalar
+from graphpool.graphcore.passes.queries import only_reader, scalar
 from graphpool.graphcore.passes.rewriter import Operand, Rewriter
 
 NARROW_FLOATS = frozenset({DType.FLOAT16, DType.FLOAT32})
@@ -65,19 +65,6 @@ def may_fuse(rewriter: Rewriter, *nodes: Node) -> bool:
         )
         for node in nodes
     )
-
-
-def private_producer(value: OutAnchor | None, *op_types: str) -> Node | None:
-    """The node behind a first output, if it is one of these ops and has no other reader."""
-    node = producer(value, *op_types)
-    return node if value and node and value.index == 0 and is_private(value) else None
-
-
-def only_reader(node: Node) -> Node | None:
-    """The one node that reads this one, by its first output."""
-    if not node.outputs or len(node.outputs[0].peers) != 1 or not is_private(node.outputs[0]):
-        return None
-    return next(iter(node.outputs[0].peers)).node
 
 
 def other_operand(node: Node, value: OutAnchor) -> OutAnchor | None:

@@ -1,26 +1,33 @@
 """Matrix products, with the biases, transposes and reshapes around them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.dtypes import FLOATS
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import onnx_op
 from graphpool.graphcore.passes.base import rule
-from graphpool.graphcore.passes.fusions.fusion import (
-    Fusion,
-    may_fuse,
-    other_operand,
-    private_producer,
-    successor,
-)
+from graphpool.graphcore.passes.fusions.fusion import Fusion, may_fuse, other_operand, successor
 from graphpool.graphcore.passes.fusions.recipes import own_constant, transposed
-from graphpool.graphcore.passes.onnx.emit import viewed_as
-from graphpool.graphcore.passes.queries import constant, producer
-from graphpool.graphcore.passes.rewriter import Operand, Rewriter
+from graphpool.graphcore.passes.onnx.emit import can_view, viewed_as
+from graphpool.graphcore.passes.onnx.views import VIEWS
+from graphpool.graphcore.passes.queries import (
+    constant,
+    is_rewritable,
+    only_reader,
+    private_producer,
+    producer,
+)
+from graphpool.graphcore.passes.rewriter import Operand, Rewriter, int64s
+from graphpool.graphcore.shapes.dims import Dim
 from graphpool.graphcore.shapes.facts import Shape
 
 _BIAS_IS_OPTIONAL = 11
+_HAS_ATTENTION = 23
+"""From this opset on, an Attention op may take over the Reshapes after its projections."""
+_MAX_READERS = 16
 _FLAGS = ("transA", "transB")
 
 
@@ -29,8 +36,9 @@ class Gemm(Fusion):
     """Turn a product of two matrices, with its bias and transposes, into one Gemm.
 
     `MatMul(a, Transpose(b)) + c` becomes `Gemm(a, b, c, transB=1)`. One between Reshapes that
-    only fold and unfold leading dims becomes a MatMul and an Add. It declines integers, and a bias
-    that may broadcast the product to a larger shape.
+    only fold and unfold leading dims becomes a MatMul and an Add, and the reverse where layers
+    share the first Reshape. It declines integers, and a bias that may broadcast the product to a
+    larger shape.
     """
 
     name: ClassVar[str] = "gemm"
@@ -95,6 +103,53 @@ class Gemm(Fusion):
             value = successor(rewriter, product, desc, [rows, weight], node).outputs[0]
             value = value if bias is None else rewriter.onnx(node, "Add", value, bias)
             rewriter.replace(node.outputs[0], value)
+
+    @rule("Reshape")
+    def shared_rows(self, node: Node, rewriter: Rewriter) -> None:
+        """Layers whose results are reshaped anyway become Gemms on one matrix of their input."""
+        addition = private_producer(node.operand(0), "Add")
+        products = [private_producer(v, "MatMul") for v in addition.operands()] if addition else []
+        source = next((product.operand(0) for product in products if product), None)
+        shape = None if source is None else source.fact.shape
+        if source is None or shape is None or len(shape) < 3 or len(source.peers) > _MAX_READERS:
+            return
+        matrix = math.prod(dim for dim in shape[:-1] if dim is not None), shape[-1]
+        width = shape[-1]
+        if node.desc.version >= _HAS_ATTENTION or None in shape or not isinstance(width, int):
+            return
+        readers = [reader.node for reader in source.peers]
+        layers = [layer for item in readers if (layer := _layer_of(item, matrix[0], rewriter))]
+        views = (item.outputs[0] for item in readers if is_rewritable(item, "Reshape"))
+        is_made = any(view.fact.shape == matrix for view in views)
+        merges = len(layers) == len(readers) and producer(source, *VIEWS) is not None
+        if len(layers) < (1 if is_made or merges else 2):
+            return
+        # Right behind its source, it is ahead of every layer. `cse` merges it with an earlier one.
+        desc = onnx_op("Reshape", node.desc.version, 2)
+        target = int64s([-1, width])
+        rows = rewriter.add(node, desc, [source, target], before=source.node.next_node).outputs[0]
+        for product, bias, view in layers:
+            desc = onnx_op("Gemm", node.desc.version, 3)
+            fused = successor(rewriter, product, desc, [rows, product.operand(1), bias], view)
+            result = viewed_as(rewriter, view, fused.outputs[0], view.outputs[0].fact.shape or ())
+            assert result is not None
+            rewriter.replace(view.outputs[0], result)
+
+
+def _layer_of(product: Node, rows: Dim, rewriter: Rewriter) -> tuple[Node, OutAnchor, Node] | None:
+    """A MatMul by a constant, its bias, and the Reshape after them, if a Gemm can feed that."""
+    addition = only_reader(product) if is_rewritable(product, "MatMul") else None
+    view = only_reader(addition) if addition and is_rewritable(addition, "Add") else None
+    weight = constant(product.operand(1))
+    if not (addition and view and weight and is_rewritable(view, "Reshape")):
+        return None
+    bias, shape = other_operand(addition, product.outputs[0]), view.outputs[0].fact.shape
+    if len(weight.shape) != 2 or weight.dtype not in FLOATS or not weight.size or shape is None:
+        return None
+    if bias is None or bias.fact.shape != weight.shape[1:]:
+        return None
+    is_possible = can_view((rows, weight.shape[1]), shape) and may_fuse(rewriter, product, addition)
+    return (product, bias, view) if is_possible else None
 
 
 def _is_of_matrices(product: Node) -> bool:

@@ -4,14 +4,9 @@ from dataclasses import replace
 
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
-from graphpool.graphcore.passes.fusions.fusion import (
-    may_fuse,
-    only_reader,
-    private_producer,
-    successor,
-)
+from graphpool.graphcore.passes.fusions.fusion import may_fuse, successor
 from graphpool.graphcore.passes.onnx.emit import viewed_as
-from graphpool.graphcore.passes.queries import producer
+from graphpool.graphcore.passes.queries import only_reader, private_producer, producer
 from graphpool.graphcore.passes.rewriter import Operand, Rewriter, int64s
 
 _SWAP = (0, 2, 1, 3)

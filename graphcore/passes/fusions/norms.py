@@ -12,7 +12,6 @@ from graphpool.graphcore.passes.fusions.fusion import (
     NARROW_FLOATS,
     Fusion,
     may_fuse,
-    only_reader,
     other_operand,
     successor,
 )
@@ -31,6 +30,7 @@ from graphpool.graphcore.passes.queries import (
     constant,
     is_filled_with,
     list_argument,
+    only_reader,
     producer,
     scalar,
 )

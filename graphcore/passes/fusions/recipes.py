@@ -69,8 +69,9 @@ def expanded(source: Constant, shape: tuple[int, ...]) -> Constant:
     return _step("Expand", [source, int64s(shape)], source.dtype, shape)
 
 
-def transposed(matrix: Constant) -> Constant:
-    return _step("Transpose", [matrix], matrix.dtype, matrix.shape[::-1])
+def transposed(source: Constant, order: Sequence[int] = (1, 0)) -> Constant:
+    shape = tuple(source.shape[axis] for axis in order)
+    return _step("Transpose", [source], source.dtype, shape, perm=tuple(order))
 
 
 def ones(dtype: DType, shape: tuple[int, ...]) -> Constant:

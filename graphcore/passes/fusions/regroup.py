@@ -7,19 +7,15 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.tensors import Constant, Tensor
 from graphpool.graphcore.passes.base import rule
-from graphpool.graphcore.passes.fusions.fusion import (
-    Fusion,
-    may_fuse,
-    other_operand,
-    plain_number,
-    private_producer,
-)
+from graphpool.graphcore.passes.fusions.fusion import Fusion, may_fuse, other_operand, plain_number
 from graphpool.graphcore.passes.fusions.recipes import arithmetic, cast, may_store, own_constant
-from graphpool.graphcore.passes.queries import producer
-from graphpool.graphcore.passes.rewriter import Rewriter
+from graphpool.graphcore.passes.onnx.emit import from_the_front
+from graphpool.graphcore.passes.queries import list_argument, private_producer, producer
+from graphpool.graphcore.passes.rewriter import Rewriter, int64s
 
 _SUMS = ("Add", "Sub")
 _PRODUCTS = ("Mul", "Div")
@@ -38,9 +34,9 @@ class _Step(NamedTuple):
 class Regroup(Fusion):
     """Combine consecutive constant scales or biases, and divide by a root directly.
 
-    `x * 2 * 3` becomes `x * 6`, `x + 1 + 2` becomes `x + 3`, and `x * (1 / Sqrt(v))` becomes
-    `x / Sqrt(v)`. It declines numbers that undo each other, since the step between them may
-    overflow or round on purpose, and a sum that would lose an epsilon.
+    `x * 2 * 3` becomes `x * 6`, `x + 1 + 2` becomes `x + 3`, `x * (1 / Sqrt(v))` becomes
+    `x / Sqrt(v)`, and a mean of means becomes one. It declines numbers that undo each other, as
+    the step between may overflow or round on purpose, and a sum that would lose an epsilon.
     """
 
     name: ClassVar[str] = "regroup"
@@ -70,6 +66,29 @@ class Regroup(Fusion):
         joined = _joined(first, second, family)
         if joined is not None and may_store(rewriter, joined):
             rewriter.rewrite(node, inner.type, first.source, joined)
+
+    @rule("ReduceMean", "ReduceSum")
+    def two_reductions(self, node: Node, rewriter: Rewriter) -> None:
+        inner, keeps = private_producer(node.operand(0), node.type), node.attrs.get("keepdims", 1)
+        source = inner and inner.operand(0)
+        if not (inner and source) or inner.attrs.get("keepdims", 1) != keeps:
+            return
+        first, second = (
+            from_the_front(list_argument(item, "axes", 1), item.operand(0))
+            for item in (inner, node)
+        )
+        # In float16, one long sum may overflow where a mean of means does not.
+        is_wide = source.fact.dtype in (DType.FLOAT32, DType.FLOAT64)
+        if not (first and second and source.fact.rank and is_wide):
+            return
+        left = [axis for axis in range(source.fact.rank) if keeps or axis not in first]
+        axes = sorted({*first, *(left[axis] for axis in second)})
+        if not may_fuse(rewriter, inner, node):
+            return
+        if "axes" in node.attrs:
+            rewriter.rewrite(node, node.type, source, axes=axes, keepdims=keeps)
+        else:
+            rewriter.rewrite(node, node.type, source, int64s(axes), keepdims=keeps)
 
 
 def _step_of(node: Node) -> _Step | None:

@@ -126,6 +126,14 @@ def viewed_as(rewriter: Rewriter, at: Node, value: OutAnchor, shape: Shape) -> O
     return None if target is None else rewriter.onnx(at, "Reshape", value, int64s(target))
 
 
+def can_view(source: Shape, shape: Shape) -> bool:
+    """Whether `viewed_as` would find an op, for a value that is yet to be made."""
+    if constant_target(source, shape) is not None:
+        return True
+    differs_by_ones = _inserted_ones(source, shape) or _inserted_ones(shape, source)
+    return None not in (*source, *shape) and (source == shape or bool(differs_by_ones))
+
+
 def _inserted_ones(short: Shape, long: Shape) -> list[int] | None:
     """The axes of `long` without which it is `short`, if they are all of size 1."""
     axes: list[int] = []

@@ -6,7 +6,15 @@ from typing import ClassVar
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.passes.base import Pass, rule
-from graphpool.graphcore.passes.queries import is_filled_with, list_argument, same_shape, scalar
+from graphpool.graphcore.passes.onnx.emit import INT64_MAX
+from graphpool.graphcore.passes.queries import (
+    integers,
+    is_filled_with,
+    list_argument,
+    producer,
+    same_shape,
+    scalar,
+)
 from graphpool.graphcore.passes.rewriter import Rewriter
 
 # The number that leaves the other operand alone, and the sides it may stand on. `x + 0.0` turns
@@ -61,8 +69,25 @@ class NoOps(Pass):
     @rule("Slice")
     def whole_slice(self, node: Node, rewriter: Rewriter) -> None:
         steps = list_argument(node, "steps", 4, ())
-        if steps is not None and all(step > 0 for step in steps):
-            _forward_if_same_shape(node, node.operand(0), rewriter)
+        if steps is None or any(step < 1 for step in steps):
+            return
+        ends, starts = list_argument(node, "ends", 2) or (), list_argument(node, "starts", 1) or ()
+        is_open = set(starts) == {0} and set(ends) == {INT64_MAX} and set(steps) <= {1}
+        (_forward if is_open else _forward_if_same_shape)(node, node.operand(0), rewriter)
+
+    @rule("Gather")
+    def every_row(self, node: Node, rewriter: Rewriter) -> None:
+        source, indices = node.operand(0), node.operand(1)
+        if source and indices and indices.fact.rank == 1 and same_shape(source, node.outputs[0]):
+            _forward(node, source if _counts_up(indices) else None, rewriter)
+
+    @rule("ScatterND")
+    def every_row_replaced(self, node: Node, rewriter: Rewriter) -> None:
+        indices, updates = node.operand(1), node.operand(2)
+        is_column = indices is not None and (indices.fact.shape or ())[1:] == (1,)
+        replaces = node.attrs.get("reduction", "none") == "none"
+        if indices and is_column and replaces and _counts_up(indices):
+            _forward_if_same_shape(node, updates, rewriter)
 
     @rule("Transpose")
     def same_order(self, node: Node, rewriter: Rewriter) -> None:
@@ -93,6 +118,18 @@ class NoOps(Pass):
                 forward(node, other, rewriter)
                 return
 
+    @rule("Softmax")
+    def zeros_before_softmax(self, node: Node, rewriter: Rewriter) -> None:
+        """Adding an empty mask changes only the sign of a zero, which Softmax does not see."""
+        addition = producer(node.operand(0), "Add")
+        if addition is None:
+            return
+        for side in (0, 1):
+            zeros, other = addition.operand(side), addition.operand(1 - side)
+            if other and is_filled_with(zeros, 0.0) and same_shape(other, addition.outputs[0]):
+                rewriter.set_operand(node, 0, other)
+                return
+
     @rule("Where")
     def known_choice(self, node: Node, rewriter: Rewriter) -> None:
         condition, if_true, if_false = node.operand(0), node.operand(1), node.operand(2)
@@ -100,6 +137,15 @@ class NoOps(Pass):
             _forward_if_same_shape(node, if_true, rewriter)
         elif is_filled_with(condition, 0):
             _forward_if_same_shape(node, if_false, rewriter)
+
+
+def _counts_up(indices: OutAnchor) -> bool:
+    """Whether its elements are 0, 1, 2 and so on."""
+    view = producer(indices, "Reshape", "Unsqueeze")
+    if counter := producer(view.operand(0) if view else indices, "Range"):
+        return scalar(counter.operand(0)) == 0 and scalar(counter.operand(2)) == 1
+    numbers = integers(indices)
+    return numbers is not None and numbers == tuple(range(len(numbers)))
 
 
 def _forward(node: Node, operand: OutAnchor | None, rewriter: Rewriter) -> None:

@@ -67,6 +67,14 @@ class Sequences(Pass):
         if -len(cuts) <= index < len(cuts):
             rewriter.replace(node.outputs[0], sliced(rewriter, node, source, [cuts[index]]))
 
+    @rule("OptionalGetElement", "OptionalHasElement")
+    def content(self, node: Node, rewriter: Rewriter) -> None:
+        maker = producer(node.operand(0), "Optional")
+        if maker is not None and node.type == "OptionalHasElement":
+            rewriter.replace(node.outputs[0], Tensor.of(maker.operand(0) is not None))
+        elif maker is not None and (item := maker.operand(0)):
+            rewriter.replace(node.outputs[0], item)
+
     @rule("ConcatFromSequence")
     def concat(self, node: Node, rewriter: Rewriter) -> None:
         items = _items_of(node.operand(0))

@@ -15,7 +15,7 @@ from graphpool.graphcore.passes.onnx.emit import INT64_MAX, constant_target, fro
 from graphpool.graphcore.passes.queries import constant, is_private, list_argument, producer
 from graphpool.graphcore.passes.rewriter import Rewriter, int64s
 from graphpool.graphcore.shapes.dims import Dim
-from graphpool.graphcore.shapes.facts import Fact
+from graphpool.graphcore.shapes.facts import Fact, Shape
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,11 @@ class Shapes(Pass):
     @rule("Reshape")
     def reshape_target(self, node: Node, rewriter: Rewriter) -> None:
         source, operand, shape = node.operand(0), node.operand(1), node.outputs[0].fact.shape
-        if source is None or shape is None or constant(operand):
+        if source is None or operand is None or constant(operand):
             return
-        target = constant_target(source.fact.shape, shape)
+        target = None if shape is None else constant_target(source.fact.shape, shape)
+        if target is None and not node.attrs.get("allowzero", 0):
+            target = _with_copies(operand.fact.symbolic, source.fact.shape or ())
         if target is not None:
             rewriter.rewrite(node, "Reshape", source, int64s(target))
 
@@ -83,6 +85,16 @@ class Shapes(Pass):
     def sweep(self, rewriter: Rewriter) -> None:
         for graph in rewriter.root.all_graphs():
             _KnownDims(rewriter).share_within(graph)
+
+
+def _with_copies(target: Shape | None, source: Shape) -> list[int] | None:
+    """A Reshape's own target, if a 0 can stand for each dim in it that is not a number."""
+    numbers = []
+    for axis, dim in enumerate(target or (None,)):
+        if dim is None or not (isinstance(dim, int) or source[axis : axis + 1] == (dim,)):
+            return None
+        numbers.append(dim if isinstance(dim, int) else 0)
+    return numbers
 
 
 class _KnownDims:

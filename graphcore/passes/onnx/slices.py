@@ -5,8 +5,10 @@ from itertools import pairwise
 from typing import ClassVar
 
 from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import onnx_op
+from graphpool.graphcore.ir.tensors import Tensor
 from graphpool.graphcore.passes.base import Pass, rule
 from graphpool.graphcore.passes.onnx.emit import (
     AXES_ARE_INPUTS,
@@ -16,10 +18,20 @@ from graphpool.graphcore.passes.onnx.emit import (
     from_the_front,
     sliced,
 )
-from graphpool.graphcore.passes.queries import constant, is_private, producer
+from graphpool.graphcore.passes.queries import (
+    constant,
+    is_private,
+    is_rewritable,
+    list_argument,
+    private_producer,
+    producer,
+    same_shape,
+)
 from graphpool.graphcore.passes.rewriter import Rewriter, int64s
 
 _MAX_CONCAT_OPERANDS = 1024
+_MAX_PARTS = 16
+"""How many siblings a rule looks at, as each of them may do the same."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +39,8 @@ class Slices(Pass):
     """Combine Slices and Concats, and turn sibling Slices into one Split.
 
     `x[:, :4]` beside `x[:, 4:]` becomes `Split(x)`; `x[1:][:, 2:]` becomes one Slice; a Concat of
-    all the pieces of a Split is its input. It declines bounds that are not constant, and siblings
-    that overlap or leave a gap.
+    all the pieces of a Split is its input, and the other way round. It declines bounds that are
+    not constant, and siblings that overlap or leave a gap.
     """
 
     name: ClassVar[str] = "slices"
@@ -36,7 +48,7 @@ class Slices(Pass):
     @rule("Slice")
     def two_slices(self, node: Node, rewriter: Rewriter) -> None:
         inner = producer(node.operand(0), "Slice")
-        if inner is None or not is_private(inner.outputs[0]):
+        if inner is None or not (is_private(inner.outputs[0]) or _feeds_only_strides(inner)):
             return
         first, second, source = cuts_of(inner), cuts_of(node), inner.operand(0)
         if not first or not second or source is None:
@@ -48,6 +60,33 @@ class Slices(Pass):
                 return
             cuts[cut.axis] = combined
         rewriter.replace(node.outputs[0], sliced(rewriter, node, source, sorted(cuts.values())))
+
+    @rule("Slice", "Split")
+    def undone_concat(self, node: Node, rewriter: Rewriter) -> None:
+        concat = producer(node.operand(0), "Concat")
+        if concat is None or len(concat.inputs) > _MAX_PARTS:
+            return
+        axis, parts = _axis_of(concat), concat.in_data_peers()
+        ranges = _ranges_along(axis, parts)
+        if node.type == "Slice":
+            taken = [_piece_of(node)]
+        else:
+            taken = [*_ranges_along(_axis_of(node), node.outputs)]
+        by_range = dict(zip(ranges, parts, strict=False))
+        found = [(old, by_range.get(cut)) for old, cut in zip(node.outputs, taken, strict=False)]
+        for old, part in found:
+            if part is not None and old.peers and same_shape(old, part):
+                rewriter.replace(old, part)
+
+    @rule("Squeeze")
+    def one_row(self, node: Node, rewriter: Rewriter) -> None:
+        """`x[i:i + 1]` without that axis is `x[i]`."""
+        inner = private_producer(node.operand(0), "Slice")
+        piece = inner and _piece_of(inner)
+        axes = from_the_front(list_argument(node, "axes", 1), node.operand(0))
+        if inner and piece and piece.end == piece.start + 1 and axes == (piece.axis,):
+            index = Tensor.of(piece.start, DType.INT64)
+            rewriter.rewrite(node, "Gather", inner.operand(0), index, axis=piece.axis)
 
     def sweep(self, rewriter: Rewriter) -> None:
         """Siblings are gathered in one walk: as a rule, each would look at all the others."""
@@ -95,6 +134,29 @@ class Slices(Pass):
 def _axis_of(node: Node) -> int | None:
     axes = from_the_front([node.attrs.get("axis", 0)], node.outputs[0])
     return None if axes is None else axes[0]
+
+
+def _ranges_along(axis: int | None, parts: list[OutAnchor]) -> list[Cut]:
+    """Where parts lie when laid end to end, up to the first whose size is not a number."""
+    ranges, start = [], 0
+    for part in parts:
+        size = None if axis is None or part.fact.shape is None else part.fact.shape[axis:][:1]
+        if axis is None or not size or not isinstance(size[0], int):
+            break
+        ranges.append(Cut(axis, start, start + size[0]))
+        start += size[0]
+    return ranges
+
+
+def _feeds_only_strides(inner: Node) -> bool:
+    """Whether each reader will take over this Slice. With a stride, none is a piece of a Split."""
+    readers, own = inner.out_data_peers(), {cut.axis for cut in cuts_of(inner) or ()}
+    if inner.pinned or len(readers) > _MAX_PARTS:
+        return False
+    found = (cuts_of(r.node) if is_rewritable(r.node, "Slice") else None for r in readers)
+    return all(
+        cuts and all(cut.step != 1 and cut.axis not in own for cut in cuts) for cuts in found
+    )
 
 
 def _nested(outer: Cut, inner: Cut) -> Cut | None:

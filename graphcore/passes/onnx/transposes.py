@@ -1,15 +1,22 @@
 """Chains of Transpose."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.passes.base import Pass, rule
-from graphpool.graphcore.passes.onnx.emit import is_positive, viewed_as
+from graphpool.graphcore.passes.onnx.emit import can_view, is_positive, viewed_as
 from graphpool.graphcore.passes.onnx.views import VIEWS
-from graphpool.graphcore.passes.queries import is_private, producer
+from graphpool.graphcore.passes.queries import (
+    is_private,
+    is_rewritable,
+    only_reader,
+    private_producer,
+    producer,
+)
 from graphpool.graphcore.passes.rewriter import Rewriter
 from graphpool.graphcore.shapes.dims import Dim, substitute, symbol, symbols_of
 from graphpool.graphcore.shapes.facts import Shape
@@ -19,9 +26,9 @@ from graphpool.graphcore.shapes.facts import Shape
 class Transposes(Pass):
     """Combine and cancel Transposes.
 
-    `Transpose(Transpose(x))` becomes one Transpose or none, also across an op such as Relu, and
-    one between two Reshapes that only fold and unfold leading dims acts on `x` directly. It
-    declines where the first Transpose has other consumers and would stay.
+    `Transpose(Transpose(x))` becomes one Transpose or none, also across an op such as Relu or a
+    Reshape that only splits or only joins axes, and such a Reshape crosses a Transpose to merge
+    with another. It declines where the first Transpose has other consumers and would stay.
     """
 
     name: ClassVar[str] = "transposes"
@@ -68,13 +75,48 @@ class Transposes(Pass):
         if source and shape is not None and (direct := viewed_as(rewriter, node, source, shape)):
             rewriter.replace(node.outputs[0], direct)
 
+    # The next two are rooted at the middle of three nodes, which is next to any cut between them.
+
+    @rule(*VIEWS)
+    def view_between_transposes(self, node: Node, rewriter: Rewriter) -> None:
+        """A view that only splits axes may go first, and one that only joins them may go last."""
+        first, last = private_producer(node.operand(0), "Transpose"), only_reader(node)
+        if first is None or last is None or not is_rewritable(last, "Transpose"):
+            return
+        source, inner, outer = first.operand(0), order_of(first), order_of(last)
+        before, after = first.outputs[0].fact.shape, node.outputs[0].fact.shape
+        if not (source and inner and outer and before and after):
+            return
+        if groups := _axis_groups(before, after):
+            layout = _regrouped(groups, inverse(inner))
+            order = [layout.index(axis) for axis in outer]
+            _view_then_transpose(last, source, _permuted(after, layout), order, rewriter)
+        elif groups := _axis_groups(after, before):
+            order = [inner[axis] for axis in _regrouped(groups, outer)]
+            _transpose_then_view(last, source, order, rewriter)
+
+    @rule("Transpose")
+    def between_views(self, node: Node, rewriter: Rewriter) -> None:
+        first, last = private_producer(node.operand(0), *VIEWS), only_reader(node)
+        if first is None or last is None or not is_rewritable(last, *VIEWS):
+            return
+        source, order = first.operand(0), order_of(node)
+        if source is None or order is None:
+            return
+        shape = last.outputs[0].fact.shape
+        if shape and (groups := _axis_groups(node.outputs[0].fact.shape, shape)):
+            layout = _regrouped(groups, inverse(order))
+            _view_then_transpose(last, source, _permuted(shape, layout), inverse(layout), rewriter)
+        elif groups := _axis_groups(first.outputs[0].fact.shape, source.fact.shape):
+            _transpose_then_view(last, source, _regrouped(groups, order), rewriter)
+
     @rule("Reshape")
     def between_reshapes(self, node: Node, rewriter: Rewriter) -> None:
         """`[a, b, m, n] -> [a*b, m, n] -> [a*b, n, m] -> [a, b, n, m]` swaps the last two axes."""
         transpose = producer(node.operand(0), "Transpose")
         folding = None if transpose is None else producer(transpose.operand(0), "Reshape")
         source = None if folding is None else folding.operand(0)
-        order = None if transpose is None else _order_of(transpose)
+        order = None if transpose is None else order_of(transpose)
         if folding is None or source is None or not order or order[0] != 0:
             return
         before, folded, after = (
@@ -90,7 +132,54 @@ class Transposes(Pass):
             rewriter.rewrite(node, "Transpose", source, perm=full)
 
 
-def _order_of(transpose: Node) -> list[int] | None:
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _permuted(shape: Shape, order: Sequence[int]) -> Shape:
+    return tuple(shape[axis] for axis in order)
+
+
+def _axis_groups(coarse: Shape | None, fine: Shape | None) -> list[range] | None:
+    """For each axis of `coarse`, the neighbouring axes of `fine` that make it up."""
+    sizes = [dim for dim in fine or () if dim is not None]
+    if not coarse or not fine or len(sizes) < len(fine):
+        return None
+    groups, end = [], 0
+    for dim in coarse:
+        start = end
+        while math.prod(sizes[start:end]) != dim:
+            if end == len(sizes):
+                return None
+            end += 1
+        groups.append(range(start, end))
+    groups[-1] = range(groups[-1].start, len(sizes))
+    return groups if all(size == 1 for size in sizes[end:]) else None
+
+
+def _regrouped(groups: list[range], order: Sequence[int]) -> list[int]:
+    return [axis for index in order for axis in groups[index]]
+
+
+def _view_then_transpose(
+    last: Node, source: OutAnchor, shape: Shape, order: list[int], rewriter: Rewriter
+) -> None:
+    if viewed := viewed_as(rewriter, last, source, shape):
+        rewriter.rewrite(last, "Transpose", viewed, perm=order)
+
+
+def _transpose_then_view(
+    last: Node, source: OutAnchor, order: list[int], rewriter: Rewriter
+) -> None:
+    before, shape = source.fact.shape, last.outputs[0].fact.shape
+    if before is not None and shape is not None and can_view(_permuted(before, order), shape):
+        moved = rewriter.onnx(last, "Transpose", source, perm=order)
+        viewed = viewed_as(rewriter, last, moved, shape)
+        assert viewed is not None
+        rewriter.replace(last.outputs[0], viewed)
+
+
+def order_of(transpose: Node) -> list[int] | None:
     source = transpose.operand(0)
     rank = None if source is None else source.fact.rank
     order = list(transpose.attrs.get("perm", reversed(range(rank or 0))))
@@ -98,7 +187,7 @@ def _order_of(transpose: Node) -> list[int] | None:
 
 
 def _combined(first: Node, second: Node) -> list[int] | None:
-    inner, outer = _order_of(first), _order_of(second)
+    inner, outer = order_of(first), order_of(second)
     if inner is None or outer is None or len(inner) != len(outer):
         return None
     return [inner[axis] for axis in outer]
@@ -106,7 +195,7 @@ def _combined(first: Node, second: Node) -> list[int] | None:
 
 def _source_if_nothing_moves(transpose: Node) -> OutAnchor | None:
     """A Transpose that moves only axes of size 1 leaves the elements in their order."""
-    source, order = transpose.operand(0), _order_of(transpose)
+    source, order = transpose.operand(0), order_of(transpose)
     if source is None or order is None or source.fact.shape is None:
         return None
     longer = [axis for axis in order if source.fact.shape[axis] != 1]

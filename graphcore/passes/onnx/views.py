@@ -5,17 +5,31 @@ from typing import ClassVar
 
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.tensors import Tensor
 from graphpool.graphcore.passes.base import Pass, rule
-from graphpool.graphcore.passes.onnx.emit import from_the_front, is_positive, viewed_as, with_axes
-from graphpool.graphcore.passes.queries import is_private, list_argument, producer
+from graphpool.graphcore.passes.onnx.emit import (
+    can_view,
+    from_the_front,
+    is_positive,
+    viewed_as,
+    with_axes,
+)
+from graphpool.graphcore.passes.queries import (
+    constant,
+    is_private,
+    list_argument,
+    private_producer,
+    producer,
+)
 from graphpool.graphcore.passes.rewriter import Rewriter
+from graphpool.graphcore.shapes.facts import Fact
 
 VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _REDUCTIONS = (
     *("ArgMax", "ArgMin", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax"),
     *("ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"),
 )
-_BROADCASTING = (
+BROADCASTING = (
     *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mul"),
     *("Or", "Sub", "Where", "Xor"),
 )
@@ -25,9 +39,9 @@ _BROADCASTING = (
 class Views(Pass):
     """Collapse chains of Reshape, Squeeze, Unsqueeze, Flatten and Expand.
 
-    `Unsqueeze(Unsqueeze(x, [0]), [1])` becomes `Unsqueeze(x, [0, 1])`, and a reduction takes over
-    a Squeeze or Unsqueeze of its axes. It declines where a 0 in a Reshape's target, written or
-    computed, would come to copy another dim.
+    `Unsqueeze(Unsqueeze(x, [0]), [1])` becomes `Unsqueeze(x, [0, 1])`, and a reduction or a Gather
+    takes over a Squeeze or Unsqueeze of its axes. It declines where a 0 in a Reshape's target,
+    written or computed, would come to copy another dim.
     """
 
     name: ClassVar[str] = "views"
@@ -57,7 +71,41 @@ class Views(Pass):
             merged.name = inner.name
             rewriter.replace(node.outputs[0], merged.outputs[0])
 
-    @rule("Expand", *_BROADCASTING)
+    @rule(*VIEWS)
+    def gathered_row(self, node: Node, rewriter: Rewriter) -> None:
+        """The rank of its one index decides whether Gather keeps the axis."""
+        inner, shape = private_producer(node.operand(0), "Gather"), node.outputs[0].fact.shape
+        index = inner and constant(inner.operand(1))
+        if inner is None or shape is None or not isinstance(index, Tensor) or index.size != 1:
+            return
+        source = inner.operand(0)
+        if source is not None and source.fact.rank is not None:
+            index = Tensor(index.dtype, (1,) * (len(shape) - source.fact.rank + 1), index.data)
+            if rewriter.infer(inner.desc, [source, Fact.of(index)])[0].shape == shape:
+                merged = rewriter.add(inner, inner.desc, [source, index])
+                merged.name = inner.name
+                rewriter.replace(node.outputs[0], merged.outputs[0])
+
+    @rule(*VIEWS)
+    def around_an_elementwise_op(self, node: Node, rewriter: Rewriter) -> None:
+        middle, shape = node.operand(0), node.outputs[0].fact.shape
+        if middle is None or shape is None or not middle.node.desc.traits.elementwise:
+            return
+        between = middle.node
+        wide = [value for value in between.in_data_peers() if value.fact.shape != ()]
+        inner = private_producer(wide[0], *VIEWS) if len(wide) == 1 else None
+        source = inner and inner.operand(0)
+        if source is None or source.fact.shape is None or source.node.desc.traits.quantization:
+            return
+        if is_private(middle) and can_view(source.fact.shape, shape):
+            operands = [source if value is wide[0] else value for value in between.operands()]
+            direct = rewriter.add(between, between.desc, operands)
+            direct.name = between.name
+            viewed = viewed_as(rewriter, node, direct.outputs[0], shape)
+            assert viewed is not None
+            rewriter.replace(node.outputs[0], viewed)
+
+    @rule("Expand", *BROADCASTING)
     def implied_expand(self, node: Node, rewriter: Rewriter) -> None:
         """An Expand is spare when its consumer would broadcast the operand just as far."""
         operands, shape = node.operands(), node.outputs[0].fact.shape

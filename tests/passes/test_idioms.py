@@ -1,0 +1,152 @@
+"""What converters and exporters leave around layers, with the near misses that must stay."""
+
+import numpy as np
+import pytest
+
+from tests.passes.test_rewrites import MAX, case
+from tests.support.onnx_models import compiled, ops, parse
+
+X = "(float[b,4] x) => (float[?,?] y)"
+IMAGE = "(float[b,h,w,4] x) => (float[?,?,?,?] y)"
+IN, OUT = "Transpose<perm=[0,3,1,2]>", "Transpose<perm=[0,2,3,1]>"
+AXES = "int64[1] a0 = {0}, int64[1] a1 = {1}, int64[1] a2 = {2}, int64 zero = {0}, int64 one = {1}"
+END = f"{AXES}, int64[1] end = {{{MAX}}}"
+
+
+def recurrent(name, fill, left):
+    body = f"""s = Shape<start=1, end=2>(x) t = Concat<axis=0>(a2, s, a2)
+        z = ConstantOfShape<value=float[1] {{{fill}}}>(t)
+        h = Slice(z, a0, a1) c = Slice(z, a1, a2) y = LSTM<hidden_size=2>(x, w, r, , , h, c)"""
+    signature = "(float[s,b,4] x) => (float[?,?,?,?] y)"
+    return case(name, signature, body, left, AXES, w=(1, 8, 4), r=(1, 8, 2))
+
+
+def projections(name, dims, left):
+    layers = (
+        f"m{n} = MatMul(x, w{n}) a{n} = Add(m{n}, b{n}) r{n} = Reshape(a{n}, t)" for n in "qk"
+    )
+    signature, body = f"(float[{dims},4] x) => (float[?,?,?,?] y)", " ".join(layers)
+    weights = {"wq": (4, 6), "wk": (4, 6), "bq": (6,), "bk": (6,)}
+    target = "int64[4] t = {0,0,2,3}"
+    return case(name, signature, f"{body} y = Max(rq, rk)", left, target, **weights)
+
+
+CASES = [
+    case(
+        "a residual block in the other layout",
+        IMAGE,
+        f"e = Neg(x) p = {IN}(x) q = {IN}(e) s = Mul(p, k) t = Add(s, q) u = Relu(t) "
+        f"c = Concat<axis=1>(u, t) y = {OUT}(c)",
+        "Neg Mul Add Relu Concat",
+        k=(4, 1, 1),
+    ),
+    case(
+        "a layout that both sides need",
+        "(float[b,h,w,4] x, float[b,4,h,w] z) => (float[?,?,?,?] y, float[?,?,?,?] t)",
+        f"p = {IN}(x) t = Add(p, z) y = {OUT}(t)",
+        "Transpose Add Transpose",
+    ),
+    case(
+        "heads split in two steps",
+        "(float[5,b,8] x) => (float[?,?,?,?] y)",
+        "r = Reshape(x, s) t = Transpose<perm=[1,0,2]>(r) y = Reshape(t, u)",
+        "Reshape Transpose",
+        "int64[3] s = {5,-1,4}, int64[4] u = {-1,2,5,4}",
+    ),
+    case(
+        "axes joined between Transposes",
+        "(float[b,2,3,4] x) => (float[?,?,?] y)",
+        f"t = {IN}(x) r = Reshape(t, s) y = Transpose<perm=[0,2,1]>(r)",
+        "Reshape",
+        "int64[3] s = {0,4,6}",
+    ),
+    case(
+        "a channel shuffle",
+        "(float[b,6] x) => (float[?,?] y)",
+        "r = Reshape(x, s) t = Transpose<perm=[0,2,1]>(r) y = Flatten(t)",
+        "Reshape Transpose Flatten",
+        "int64[3] s = {0,2,3}",
+    ),
+    case(
+        "views around an activation",
+        X,
+        "u = Unsqueeze(x, a1) r = Relu(u) y = Squeeze(r, a1)",
+        "Relu",
+        AXES,
+    ),
+    case(
+        "a target that copies the batch",
+        "(float[b,h,w] x) => (float[?,?] y)",
+        "s = Shape<end=1>(x) t = Concat<axis=0>(s, rest) y = Reshape(x, t)",
+        "Reshape",
+        "int64[1] rest = {-1}",
+    ),
+    case("a row kept", X, "g = Gather<axis=1>(x, one) y = Unsqueeze(g, a1)", "Gather", AXES),
+    case(
+        "a row dropped",
+        "(float[b,4] x) => (float[?] y)",
+        "s = Slice(x, a1, a2, a1) y = Squeeze(s, a1)",
+        "Gather",
+        AXES,
+    ),
+    case(
+        "space to depth by slices",
+        X,
+        "r = Slice(x, a0, end, a0, a2) p = Slice(r, a0, end, a1, a2) "
+        "q = Slice(r, a1, end, a1, a2) y = Add(p, q)",
+        "Slice Slice Add",
+        END,
+    ),
+    case(
+        "a part of a Concat",
+        X,
+        "n = Neg(x) c = Concat<axis=1>(x, n) y = Slice(c, four, end, a1)",
+        "Neg",
+        END + ", int64[1] four = {4}",
+    ),
+    case(
+        "every row assigned",
+        X,
+        "s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) i = Unsqueeze(r, a1) "
+        "u = Neg(x) y = ScatterND(x, i, u)",
+        "Neg",
+        AXES,
+    ),
+    case(
+        "rows in another order",
+        "(float[2,4] x) => (float[?,?] y)",
+        "y = Gather(x, i)",
+        "Gather",
+        "int64[2] i = {1,0}",
+    ),
+    case("an optional made here", X, "o = Optional(x) g = OptionalGetElement(o) y = Neg(g)", "Neg"),
+    case("an empty mask", X, "m = Add(x, z) y = Softmax(m)", "Softmax", z=np.zeros(4, np.float32)),
+    case(
+        "full like",
+        X,
+        "s = Shape(x) f = ConstantOfShape<value=int64[1] {3}>(s) c = Cast<to=1>(f) y = Mul(x, c)",
+        "Mul",
+    ),
+    case(
+        "a fill that sets the shape",
+        X,
+        "s = Shape(x) f = ConstantOfShape(s) y = Sub(f, w)",
+        "Shape ConstantOfShape Sub",
+        w=(4,),
+    ),
+    recurrent("a state of zeros", 0, "LSTM"),
+    recurrent("a state of ones", 1, "Shape Concat ConstantOfShape Split LSTM"),
+    case(
+        "a mean of means",
+        IMAGE.replace("?,?,?,?", "?,?"),
+        "m = ReduceMean<axes=[1], keepdims=0>(x) y = ReduceMean<axes=[1], keepdims=0>(m)",
+        "ReduceMean",
+    ),
+    projections("projections share their rows", "b,5", "Reshape " + "Gemm Reshape " * 2 + "Max"),
+]
+
+
+@pytest.mark.parametrize(("text", "opset", "weights", "left"), CASES)
+def test_idiom(text, opset, weights, left):
+    tolerance = {"rtol": 1e-5, "atol": 1e-5} if left.keys() & {"Gemm", "ReduceMean"} else None
+    assert ops(compiled(parse(text, opset, **weights), tolerance=tolerance)) == left
