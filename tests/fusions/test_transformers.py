@@ -177,7 +177,7 @@ def test_attention_splits_and_repeats_heads_by_itself(cuts):
 
 
 def test_heads_that_are_tiled_are_not_grouped():
-    kept = "Reshape Transpose " * 4 + "Unsqueeze Expand Reshape " * 2
+    kept = "Reshape Transpose " * 4 + "Expand Reshape " * 2
     check(grouped_attention(1), f"{kept} Attention")
 
 
