@@ -19,5 +19,5 @@ def test_the_example_rule_runs():
 
 def test_the_table_has_every_onnx_pass_and_whether_it_is_exact():
     listed = dict(re.findall(r"(?m)^\| `([\w-]+)` \| (yes|no) \|", page("optimiser.md")))
-    onnx_passes = [item for item in DEFAULT_PASSES if ".ge." not in item.__module__]
+    onnx_passes = [p for p in DEFAULT_PASSES if not re.search(r"\.(ge|tf)\.", p.__module__)]
     assert listed == {item.name: "yes" if item.exact else "no" for item in onnx_passes}

@@ -120,14 +120,16 @@ class Gemm(Fusion):
         readers = [reader.node for reader in source.peers]
         layers = [layer for item in readers if (layer := _layer_of(item, matrix[0], rewriter))]
         views = (item.outputs[0] for item in readers if is_rewritable(item, "Reshape"))
-        is_made = any(view.fact.shape == matrix for view in views)
+        made = [view for view in views if view.fact.shape == matrix]
         merges = len(layers) == len(readers) and producer(source, *VIEWS) is not None
-        if len(layers) < (1 if is_made or merges else 2):
+        if len(layers) < (1 if made or merges else 2):
             return
-        # Right behind its source, it is ahead of every layer. `cse` merges it with an earlier one.
+        # Right behind its source, it is ahead of every layer.
         desc = onnx_op("Reshape", node.desc.version, 2)
         target = int64s([-1, width])
         rows = rewriter.add(node, desc, [source, target], before=source.node.next_node).outputs[0]
+        for earlier in made:
+            rewriter.replace(earlier, rows)
         for product, bias, view in layers:
             desc = onnx_op("Gemm", node.desc.version, 3)
             fused = successor(rewriter, product, desc, [rows, product.operand(1), bias], view)
