@@ -11,11 +11,8 @@ from graphpool.graphcore.errors import InputError, unknown_name
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(
-            "\n".join(data.decode("utf-16" if is_wide else "utf-8-sig").splitlines())
-        )
+        is_wide = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(path.read_text("utf-16" if is_wide else "utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

@@ -131,11 +131,13 @@ class Dispatcher:
     def _fail_for_typos(self) -> None:
         """A dim that is fixed for a whole batch need not be in every model, but must be in one."""
         for name in sorted(self._lacking.keys() - self._found_names):
-            for index, complaint in self._lacking[name].items():
+            said = sorted(self._lacking[name].values())
+            best = next((text for text in said if "did you mean" in text), said[0])
+            for index in self._lacking[name]:
                 if self._finished[index].status == "ok":
                     entry = self._entries[index]
                     entry.output.unlink(missing_ok=True)
-                    self._finished[index] = failure(entry, complaint, InputError.exit_status)
+                    self._finished[index] = failure(entry, best, InputError.exit_status)
 
     def _give_up(self, reason: str) -> None:
         while self._waiting:

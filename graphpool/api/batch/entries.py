@@ -19,6 +19,7 @@ from graphpool.api.batch.options import (
     names_used,
     suited_to,
 )
+from graphpool.api.batch.summary import FILE_NAME
 from graphpool.api.options import CompileOptions, check_options, job_options, ticket_for
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.registry import default_output, format_of, is_model_name
@@ -53,7 +54,7 @@ def list_entries(
     entries = [
         _entry(file, name, folder, shared) for file, name in zip(files, _names(files), strict=True)
     ]
-    _require_separate_files(entries)
+    _require_separate_files(entries, folder)
     return entries
 
 
@@ -166,11 +167,11 @@ def _check(options: Mapping[str, Any], *, is_whole: bool) -> None:
         ticket_for(compiling, "main")
 
 
-def _require_separate_files(entries: Sequence[Entry]) -> None:
+def _require_separate_files(entries: Sequence[Entry], folder: Path) -> None:
     # Writing replaces a symlink and not what it leads to, so an input is at risk under either name.
     models = [entry.model for entry in entries]
     sources = {*map(os.path.realpath, models), *map(_place, models)}
-    written = [entry.output for entry in entries]
+    written = [folder / FILE_NAME, *(entry.output for entry in entries)]
     written += [Path(f) for e in entries for name in PER_MODEL_FILES if (f := e.options.get(name))]
     times = Counter(map(_place, written))
     for path in written:

@@ -116,7 +116,9 @@ def _text(name: str, value: object) -> str:
 
 
 def _path(folder: Path, text: str) -> Path:
-    return folder / os.path.expanduser(text)  # noqa: PTH111 - `Path`'s raises on an unknown user
+    """A manifest that was written on Windows may have backslashes."""
+    path = folder / os.path.expanduser(text)  # noqa: PTH111 - `Path`'s raises on an unknown user
+    return path if os.path.lexists(path) else Path(str(path).replace("\\", "/"))
 
 
 def _inside(name: str, text: str) -> str:

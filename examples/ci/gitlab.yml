@@ -1,0 +1,22 @@
+# .gitlab-ci.yml
+models:
+  image: python:3.12
+  variables:
+    GRAPHPOOL_HOME: .graphpool
+  cache:
+    key: graphpool-$CI_COMMIT_REF_SLUG
+    fallback_keys: [graphpool-$CI_DEFAULT_BRANCH]
+    paths: [.graphpool]
+    when: always
+  before_script:
+    - pip install -r requirements.txt # pins graphpool
+  script:
+    - >-
+      graphpool batch zoo.toml -o build
+      --baseline baseline.json --max-node-growth 2%
+      --junit build/junit.xml
+  artifacts:
+    when: always
+    paths: [build]
+    reports:
+      junit: build/junit.xml
