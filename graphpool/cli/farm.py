@@ -87,6 +87,11 @@ def worker_command(
     """Run one worker, in the foreground.
 
     On SIGTERM or Ctrl-C it finishes the tasks in hand, then exits.
+
+    \b
+    Examples:
+      graphpool worker --pool redis://farm:6379/0 --concurrency 8
+      graphpool worker --pool redis://farm:6379/0 --metrics-port 9100
     """
     url = required_pool(pool)
     if not 0 < time_limit <= 3000:
@@ -146,6 +151,11 @@ def up_command(workers: int | None, port: int, host: str, password_file: Path | 
 
     Prints the pool's URL once the workers are live. Jobs, sessions and the cache are kept under
     GRAPHPOOL_HOME, and are there again the next time.
+
+    \b
+    Examples:
+      graphpool up
+      graphpool up --workers 4 --port 6380
     """
     from graphpool.scheduler.database import home_folder
     from graphpool.worker.local_pool import PASSWORD_VARIABLE, LocalPool
@@ -182,7 +192,12 @@ def _password(file: Path | None, variable: str) -> str:
 @pool_option
 @json_option
 def workers_command(pool: str | None, as_json: bool) -> None:
-    """List a pool's live workers."""
+    """List a pool's live workers.
+
+    \b
+    Examples:
+      graphpool workers --pool redis://farm:6379/0
+    """
     from dataclasses import asdict
 
     from graphpool.graphcore.code_version import code_version
