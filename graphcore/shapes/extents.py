@@ -15,25 +15,22 @@ from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import own_input_count
 from graphpool.graphcore.op_facts import ONNX
-from graphpool.graphcore.shapes.dims import Dim, Expr, symbol
-from graphpool.graphcore.shapes.facts import Fact, Shape, map_exprs
-from graphpool.graphcore.shapes.float_sizes import FloatSizes, resized
+from graphpool.graphcore.shapes.dims import Dim
+from graphpool.graphcore.shapes.facts import Fact, Shape
+from graphpool.graphcore.shapes.float_sizes import FloatSizes
 from graphpool.graphcore.shapes.growth import CarriedDim, carried_state, limit_state
-from graphpool.graphcore.shapes.inference import Inference, captured_input
+from graphpool.graphcore.shapes.inference import captured_input
+from graphpool.graphcore.shapes.new_dims import CUTTING, ceilings_of
 from graphpool.graphcore.shapes.refusals import is_refused
 from graphpool.graphcore.shapes.symbol_limits import SymbolLimits, highest
 
-_CAST, _CONCAT = f"{ONNX}.Cast", f"{ONNX}.Concat"
-_CUTTING = {f"{ONNX}.{op}" for op in ("Slice", "Split", "TopK")}
-"""No dim of an output is larger than that of the first operand."""
-_REARRANGING = {*_CUTTING, f"{ONNX}.Transpose"}
+_CAST = f"{ONNX}.Cast"
+_REARRANGING = {*CUTTING, f"{ONNX}.Transpose"}
 
 _MAX_BYTES = 1 << 48
 """More than any machine has counts as no bound, so that an arena's size stays a 64-bit number."""
 _MAX_CASES = 8
 _MAX_COMBINATIONS = 256
-_FIRST_SYMBOL = 1 << 48
-"""Above those of any sweep, and below the rules' placeholders."""
 
 _Path: TypeAlias = frozenset[tuple[Node, int]]
 """Branches that were taken: an `If` and its slot."""
@@ -62,7 +59,6 @@ class _Sweep:
         self.sizes: dict[OutAnchor, int] = {}
         self._limits = SymbolLimits(limits)
         self._floats = FloatSizes(self._limits)
-        self._inference = Inference(_FIRST_SYMBOL)
         self._cases: dict[OutAnchor, list[_Case]] = {}
         self._fact_bytes: dict[Fact, int | None] = {}
         for value, most in counts.items():
@@ -120,41 +116,15 @@ class _Sweep:
         return None
 
     def _limit_new_dims(self, value: OutAnchor, shape: Shape, elements: int | None) -> None:
-        node, limits, rank = value.node, self._limits, len(shape)
-        new = [(axis, dim) for axis, dim in enumerate(shape) if limits.is_new(dim)]
-        if not new or node.desc.traits.structural:
-            return
-        source = node.operand(0) if node.desc.traits.pure else None
-        relaxed = self._relaxed(value) if source in self.sizes and not node.subgraphs else None
-        for axis, dim in new:
-            if value in self._cases:
-                limits.limit(dim, self._along(value, axis, rank))
-            if relaxed is not None and len(relaxed) == rank:
-                limits.limit(dim, limits.peek(relaxed[axis]))
-            if node.kind == _CONCAT and node.attrs.get("axis") not in (axis, axis - rank, None):
-                # The parts that are not empty agree on it, though their dims may not show that.
-                parts = node.in_data_peers()
-                limits.limit(dim, highest(self._along(part, axis, rank) for part in parts))
-            most = None if source is None else self._along(source, axis, rank)
-            if most is not None:
-                limits.limit(dim, most if node.kind in _CUTTING else resized(node, axis, most))
+        limits = self._limits
+        for axis, dim in enumerate(shape):
+            if limits.is_new(dim):
+                limits.limit(dim, self._along(value, axis, len(shape)))
+                is_bounded = value.node.operand(0) in self.sizes
+                for most in ceilings_of(value, axis, limits, self._along) if is_bounded else ():
+                    limits.limit(dim, most)
         if elements is not None:
             limits.limit_elements(shape, elements)
-
-    def _relaxed(self, value: OutAnchor) -> Shape | None:
-        """Its shape when each dim of its operands is a plain symbol with that dim's ceiling.
-
-        Inference gives up on a dim whose formula has grown too long, as deep pyramids make them.
-        """
-        operands = [operand.fact if operand else None for operand in value.node.operands()]
-        dims = dict.fromkeys(dim for fact in operands if fact for dim in fact.shape or ())
-        plain = {
-            dim: self._at_most(self._limits.peek(dim)) for dim in dims if isinstance(dim, Expr)
-        }
-        inputs = tuple(
-            map_exprs(fact, lambda dim: plain.get(dim, dim)) if fact else None for fact in operands
-        )
-        return self._inference.infer(value.node.desc, inputs)[value.index].shape
 
     def _along(self, value: OutAnchor, axis: int, rank: int) -> int | None:
         """The largest size of the value along an axis."""
@@ -167,7 +137,7 @@ class _Sweep:
     def _note_numbers(self, value: OutAnchor, ceilings: Sequence[int] | None) -> None:
         dtype, shape = value.fact.dtype, value.fact.static_shape
         if ceilings and dtype is not None and shape is not None and value.fact.value is None:
-            elements = list(map(self._at_most, ceilings))
+            elements = list(map(self._limits.at_most, ceilings))
             self._note(value, [_Case(Fact.of_elements(dtype, shape, elements))])
 
     def _cases_of(self, value: OutAnchor) -> list[_Case]:
@@ -239,11 +209,12 @@ class _Sweep:
                 # With no trips even a fixed dim may be 0, so each is only bounded.
                 most = trips, *(self._along(row, axis, rank) for axis in range(rank))
                 if output.fact.static_shape is None and None not in most:
-                    self._note(output, [_Case(Fact(row.fact.dtype, (*map(self._at_most, most),)))])
+                    shape = tuple(map(self._limits.at_most, most))
+                    self._note(output, [_Case(Fact(row.fact.dtype, shape))])
 
     def _carry_forward(self, node: Node) -> None:
         outcomes = [
-            (self._inference.infer(node.desc, inputs), path)
+            (self._limits.inference.infer(node.desc, inputs), path)
             for inputs, path in self._combinations(node)
             if not is_refused(node.desc, inputs)
         ]
@@ -287,13 +258,7 @@ class _Sweep:
     def _covering(self, dims: Sequence[Dim | None]) -> Dim | None:
         if len(set(dims)) == 1:
             return dims[0]
-        return self._at_most(self._limits.largest(dims))
-
-    def _at_most(self, limit: int | None) -> Dim:
-        dim = symbol(self._inference.next_symbol)
-        self._inference.next_symbol += 1
-        self._limits.limit(dim, limit)
-        return dim
+        return self._limits.at_most(self._limits.largest(dims))
 
 
 def _is_sized(dtype: DType | None) -> TypeGuard[DType]:

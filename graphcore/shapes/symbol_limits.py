@@ -7,6 +7,10 @@ from typing import TypeAlias
 from graphpool.graphcore.shapes.ceilings import ceiling
 from graphpool.graphcore.shapes.dims import Dim, symbol, symbols_of
 from graphpool.graphcore.shapes.facts import Shape
+from graphpool.graphcore.shapes.inference import Inference
+
+_FIRST_SYMBOL = 1 << 48
+"""Above those of any sweep, and below the rules' placeholders."""
 
 _Factors: TypeAlias = frozenset[tuple[Dim | None, int]]
 
@@ -16,6 +20,8 @@ class SymbolLimits:
     node that brings it in runs whenever it means anything, and a later one may be in a branch."""
 
     def __init__(self, limits: Mapping[int, int]) -> None:
+        self.inference = Inference(_FIRST_SYMBOL)
+        """For further questions. Its symbols are none of the model's."""
         self._limits = dict(limits)
         self._asked = set(limits)
         self._ceilings: dict[Dim | None, int | None] = {None: None}
@@ -42,6 +48,13 @@ class SymbolLimits:
         if None in shape or (most := self._products.get(_factors(shape))) is None:
             return None
         return most * prod(dim for dim in shape if isinstance(dim, int))
+
+    def at_most(self, most: int | None) -> Dim:
+        """Another symbol."""
+        dim = symbol(self.inference.next_symbol)
+        self.inference.next_symbol += 1
+        self.limit(dim, most)
+        return dim
 
     def is_new(self, dim: Dim | None) -> bool:
         numbers = () if dim is None else symbols_of(dim)

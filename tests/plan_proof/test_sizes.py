@@ -56,6 +56,14 @@ BOUNDED = {
         r = Reshape(x, s)\n t = Transpose(r)\n u = Softmax(t)\n y = Add(u, t)""",
         10,
     ),
+    "a target that would be -1 for no rows": (
+        """rows = Shape<end = 1>(x)\n twice = Add(rows, rows)\n odd = Sub(twice, one)
+        both = Concat<axis = 0>(x, x)\n cut = Slice(both, one, end, zero)
+        flat = Flatten<axis = 0>(cut)
+        columns = Shape<start = 1>(x)\n s = Concat<axis = 0>(odd, columns)\n r = Reshape(flat, s)
+        y = Concat<axis = 0>(r, x)""",
+        29,
+    ),
     "branches that differ": (
         """c = Greater(count, unit)
         z = If(c) <then_branch = a () => (float[?, 16] t) {t = Concat<axis = 0>(x, x)},
