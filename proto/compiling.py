@@ -16,7 +16,7 @@ Numbers: TypeAlias = tuple[NonNegativeInt, ...]
 class Options(Record):
     """The choices that decide the compiled graph."""
 
-    level: Literal[0, 1] = 1
+    level: Literal[0, 1, 2] = 1
     passes: str | None = None
     """A pipeline as text; None for the default one."""
     skip: tuple[str, ...] = ()

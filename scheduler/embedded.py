@@ -100,7 +100,22 @@ class _Run:
                 self._claims.release([key])
             self._compile_units([key for key in missing if key in theirs], units, results)
         with self._stage(Progress("link", len(units), len(units))):
-            return stages.link(job, layout, results).result
+            linked = stages.link(job, layout, results, self._search)
+        self._seconds["link"] -= self._seconds.get("search", 0)
+        return linked.result
+
+    def _search(self, searches: Mapping[str, bytes]) -> dict[str, bytes]:
+        from graphpool.scheduler.local_workers import run_searches
+
+        results = self._cached(searches)
+        missing = {key: search for key, search in searches.items() if key not in results}
+        with self._stage(Progress("search", len(results), len(searches))):
+            for key, result, task in run_searches(missing, self._workers):
+                results[key] = result
+                self._store({key: result})
+                self._tasks.append(task)
+                self._report(Progress("search", len(results), len(searches)))
+        return results
 
     def _compile_units(
         self, keys: list[str], units: Mapping[str, bytes], results: dict[str, bytes]
@@ -135,7 +150,8 @@ class _Run:
         self._report(progress)
         began, started = time.time(), time.perf_counter()
         yield
-        seconds = self._seconds[progress.stage] = time.perf_counter() - started
+        seconds = time.perf_counter() - started
+        self._seconds[progress.stage] = self._seconds.get(progress.stage, 0) + seconds
         if progress.stage in ("prepare", "link", "reserve"):
             self._tasks.append(TaskRun(progress.stage, this_process(), began, began + seconds))
 

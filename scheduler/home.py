@@ -9,7 +9,7 @@ from graphpool.proto.variables import Grant, SessionOptions
 from graphpool.scheduler.history import History
 
 Priority: TypeAlias = Literal["high", "normal", "low"]
-TaskKind: TypeAlias = Literal["prepare", "unit", "link", "reserve"]
+TaskKind: TypeAlias = Literal["prepare", "unit", "link", "search", "reserve"]
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Ticket:
 
 
 class Progress(NamedTuple):
-    """How far a job has come. `done` and `total` count distinct units."""
+    """How far a job has come. `done` and `total` count distinct units, or searches."""
 
-    stage: Literal["queued", "prepare", "compile", "link", "reserve"]
+    stage: Literal["queued", "prepare", "compile", "link", "search", "reserve"]
     done: int = 0
     total: int = 0
 

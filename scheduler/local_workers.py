@@ -1,21 +1,35 @@
-"""Compiling units in this process, or on local processes."""
+"""Running units and searches in this process, or on local processes."""
 
 import signal
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
 
 from graphpool.graphcore.errors import CompileError
 from graphpool.scheduler.home import TaskRun, this_process
+from graphpool.scheduler.searching import run_search
 from graphpool.scheduler.stages import compile_unit
 
 _BATCHES_PER_WORKER = 8
 
+Done: TypeAlias = tuple[str, bytes, TaskRun]
+"""A task's key, its result, and where and when that was made."""
 
-def compile_units(units: Mapping[str, bytes], workers: int) -> Iterator[tuple[str, bytes, TaskRun]]:
-    """The key, the result, and where and when it was made, for each unit."""
-    workers = min(workers, len(units))
+
+def compile_units(units: Mapping[str, bytes], workers: int) -> Iterator[Done]:
+    return _run(_compile, units, workers)
+
+
+def run_searches(searches: Mapping[str, bytes], workers: int) -> Iterator[Done]:
+    return _run(_search, searches, workers)
+
+
+def _run(
+    perform: Callable[[tuple[str, bytes]], Done], tasks: Mapping[str, bytes], workers: int
+) -> Iterator[Done]:
+    workers = min(workers, len(tasks))
     if workers <= 1:
-        yield from map(_compile, units.items())
+        yield from map(perform, tasks.items())
         return
 
     import multiprocessing
@@ -24,9 +38,9 @@ def compile_units(units: Mapping[str, bytes], workers: int) -> Iterator[tuple[st
     # Forked workers start with the passes loaded, and never run the caller's main module again.
     context = multiprocessing.get_context("fork")
     processes = ProcessPoolExecutor(workers, context, _leave_signals_to_the_parent)
-    batch = -(-len(units) // (workers * _BATCHES_PER_WORKER))
+    batch = -(-len(tasks) // (workers * _BATCHES_PER_WORKER))
     try:
-        yield from processes.map(_compile, units.items(), chunksize=batch)
+        yield from processes.map(perform, tasks.items(), chunksize=batch)
     except BrokenProcessPool as error:
         raise CompileError("a local worker died, perhaps for lack of memory") from error
     finally:
@@ -38,8 +52,15 @@ def _leave_signals_to_the_parent() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _compile(item: tuple[str, bytes]) -> tuple[str, bytes, TaskRun]:
+def _compile(item: tuple[str, bytes]) -> Done:
     key, unit = item
     started = time.time()
     result = compile_unit(unit)
     return key, result, TaskRun("unit", this_process(), started, time.time(), key, missed=True)
+
+
+def _search(item: tuple[str, bytes]) -> Done:
+    key, search = item
+    started = time.time()
+    result = run_search(search)
+    return key, result, TaskRun("search", this_process(), started, time.time())

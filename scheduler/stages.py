@@ -6,6 +6,7 @@ its `content_key`. Importing this module loads the pass code, which a submitter 
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from graphpool.graphcore.code_version import code_version
@@ -38,6 +39,7 @@ from graphpool.proto.graph_codec import decode_model, encode_model
 from graphpool.scheduler import ge
 from graphpool.scheduler.merge import Stamp, merge
 from graphpool.scheduler.requests import initializer_requests
+from graphpool.scheduler.searching import RunSearches, planned, run_here
 from graphpool.scheduler.split import split
 from graphpool.scheduler.summaries import map_units, summarise_unit
 
@@ -106,25 +108,31 @@ def compile_unit(unit: bytes) -> bytes:
 
 
 @collector_paused()
-def link(job: bytes, layout: bytes, results: Mapping[str, bytes]) -> Linked:
-    """Merge the results, keyed as the units were, and clean up across the cuts."""
+def link(
+    job: bytes, layout: bytes, results: Mapping[str, bytes], run: RunSearches = run_here
+) -> Linked:
+    """Merge the results, keyed as the units were, clean up across the cuts and plan memory.
+
+    At `-O2` it hands `run` up to two rounds of searches.
+    """
     request, plan = Job.decode(job), Layout.decode(layout)
     model = decode_model(request.graph)
     compiled = [UnitResult.decode(results[key]) for key in plan.units]
     _raise_first_failure(model, plan, compiled)
+    search = run if request.options.level == 2 else None
     passes = _passes_for(request)
     if request.format == "ge":
         units = [decode_model(result.graph).root for result in compiled]
-        root, statistics, wanted, memory = ge.link(request, model, plan, units, passes)
+        root, statistics, wanted, memory = ge.link(request, model, plan, units, passes, search)
     elif request.format == "tensorflow":
         from graphpool.scheduler import tf
 
         units = [decode_model(result.graph).root for result in compiled]
-        root, statistics, wanted, memory = tf.link(request, model, plan, units, passes)
+        root, statistics, wanted, memory = tf.link(request, model, plan, units, passes, search)
     else:
         root, statistics = _link_onnx(request, model, plan, compiled, passes)
         wanted = initializer_requests(root, request)
-        memory = plan_memory(root, request.options.max_shapes)
+        memory = planned(root, partial(plan_memory, root, request.options.max_shapes), search)
 
     places = Counter(place.unit for _, place in _placements(plan))
     for unit, result in enumerate(compiled):

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.memory.arena import covering_loops, demand_of
-from graphpool.graphcore.memory.greedy import pack_greedily
 from graphpool.graphcore.memory.packing import Buffer, extent
 from graphpool.graphcore.memory.plan import MemoryPlan, listing_of
 from graphpool.graphcore.memory.schedule import Schedule
+from graphpool.graphcore.memory.usage import Packer, Usage, greedy_packer
 
 ALIGNMENT = 64
 
@@ -24,10 +24,11 @@ def plan_activations(
     sizes: Mapping[OutAnchor, int],
     stand_ins: Mapping[OutAnchor, OutAnchor],
     name_of: Callable[[OutAnchor], str],
+    pack: Packer = greedy_packer,
 ) -> MemoryPlan:
-    """The arguments are those of `Activations`. The packing is greedy."""
+    """The first arguments are those of `Activations`."""
     activations = Activations(schedule, values, sizes, stand_ins)
-    return activations.plan(pack_greedily(activations.buffers), name_of)
+    return activations.plan(pack(activations.usage), name_of)
 
 
 class Activations:
@@ -66,6 +67,11 @@ class Activations:
         self._join(filter(sizes.__contains__, values))
         buffers = map(Buffer, self._lowers, self._uppers, map(_aligned, self._bytes))
         self.buffers = covering_loops(list(buffers), self._repeated)
+
+    @property
+    def usage(self) -> Usage:
+        placed = self.buffer_of, self._sizes, ALIGNMENT, self.sources
+        return Usage(self.buffers, self.schedule, *placed, _overwritable)
 
     def plan(self, offsets: Sequence[int], name_of: Callable[[OutAnchor], str]) -> MemoryPlan:
         """`offsets` has that of each of `buffers`."""
@@ -193,6 +199,13 @@ def can_overwrite(result: OutAnchor, operand: OutAnchor) -> bool:
     if fact.dtype is None or (fact.dtype, fact.shape) != (operand.fact.dtype, operand.fact.shape):
         return False
     return len(result.node.inputs) == 1 or (fact.shape is not None and None not in fact.shape)
+
+
+def _overwritable(value: OutAnchor) -> list[OutAnchor]:
+    node = value.node
+    if not node.desc.traits.elementwise or len(node.outputs) != 1:
+        return []
+    return [operand for operand in node.in_data_peers() if can_overwrite(value, operand)]
 
 
 def _aligned(size: int) -> int:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
-from graphpool.graphcore.memory.greedy import pack_greedily
 from graphpool.graphcore.memory.packing import Buffer, extent, fullest_step
 from graphpool.graphcore.memory.plan import Demand
 from graphpool.graphcore.memory.schedule import Schedule
+from graphpool.graphcore.memory.usage import Packer, Usage
 
 ALIGNMENT = 512
 
@@ -27,7 +27,10 @@ def aligned(size: int) -> int:
 
 
 def plan_arena(
-    schedule: Schedule, owners: Mapping[OutAnchor, OutAnchor], sizes: Mapping[OutAnchor, int]
+    schedule: Schedule,
+    owners: Mapping[OutAnchor, OutAnchor],
+    sizes: Mapping[OutAnchor, int],
+    pack: Packer,
 ) -> Arena:
     """`owners` has each output to place, with the first output that has the same bytes."""
     needs = _needs(schedule, owners, sizes)
@@ -51,7 +54,7 @@ def plan_arena(
             names += [f"workspace {index} of {node.name}" for index in range(len(wanted))]
 
     buffers = covering_loops(buffers, schedule.repeated_ranges())
-    starts = pack_greedily(buffers)
+    starts = pack(Usage(buffers, schedule, owners, sizes, ALIGNMENT, owners))
     own = {value: starts[buffer] + within for value, (buffer, within) in places.items()}
     return Arena(
         demand_of(buffers, extent(buffers, starts), schedule.nodes, lambda _: names),

@@ -26,6 +26,7 @@ from graphpool.graphcore.memory.references import BroadcastInput, References
 from graphpool.graphcore.memory.schedule import Schedule
 from graphpool.graphcore.memory.sharing import Sharing, is_in_weight_blob
 from graphpool.graphcore.memory.static import StaticTensor, static_tensors
+from graphpool.graphcore.memory.usage import Packer, greedy_packer
 
 _WEIGHT_OFFSET = "data_offset"
 
@@ -50,13 +51,15 @@ class Assignment(NamedTuple):
     plan: MemoryPlan
 
 
-def assign_memory(root: Graph, weight_sizes: Sequence[int] = ()) -> Assignment:
+def assign_memory(
+    root: Graph, weight_sizes: Sequence[int] = (), pack: Packer = greedy_packer
+) -> Assignment:
     """Overwrite every size and offset. A model that breaks a rule is refused unchanged."""
-    return _Assigner(root, weight_sizes).finish()
+    return _Assigner(root, weight_sizes, pack).finish()
 
 
 class _Assigner:
-    def __init__(self, root: Graph, weight_sizes: Sequence[int]) -> None:
+    def __init__(self, root: Graph, weight_sizes: Sequence[int], pack: Packer) -> None:
         self._root = root
         self._values = [value for node in root.all_nodes() for value in node.outputs]
         own = static_tensors(root, weight_sizes)
@@ -88,7 +91,7 @@ class _Assigner:
                 self._place_weight(value, owner, weight_sizes)
             elif owner in self._sizes:
                 in_arena[value] = owner
-        self._arena = plan_arena(schedule, in_arena, self._sizes)
+        self._arena = plan_arena(schedule, in_arena, self._sizes, pack)
         self._offsets |= self._arena.offsets
 
     def finish(self) -> Assignment:

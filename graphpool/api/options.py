@@ -24,7 +24,7 @@ class CompileOptions(TypedDict, total=False):
     """Each is optional, and means what the command line's option of the same name does."""
 
     opt_level: int
-    """0 for no rewriting, or 1 (the default) for all safe passes."""
+    """0: no rewriting. 1 (the default): all safe passes. 2: also search for a smaller arena."""
     passes: str | Sequence[str] | None
     skip: str | Sequence[str]
     opset: int | None

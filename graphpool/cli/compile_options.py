@@ -59,10 +59,11 @@ _OPTIONS = (
     click.option(
         "-O",
         "opt_level",
-        type=click.IntRange(0, 1),
+        type=click.IntRange(0, 2),
         default=1,
         metavar="LEVEL",
-        help="-O0: no rewriting, only addresses. -O1 (default): all safe passes.",
+        help="-O0: no rewriting, only addresses. -O1 (default): all safe passes. "
+        "-O2: also search for a node order and a packing that need less memory.",
     ),
     click.option(
         "--passes",

@@ -22,6 +22,7 @@ _ACTIVITIES = {
     "prepare": "splitting",
     "compile": "compiling units",
     "link": "linking",
+    "search": "searching for a smaller arena",
     "reserve": "reserving addresses",
 }
 
@@ -104,5 +105,5 @@ def batch_progress() -> Iterator[OnBatchProgress | None]:
 def _activity(progress: Progress | None) -> str:
     if progress is None:
         return "reading"
-    units = f" {progress.done}/{progress.total}" if progress.stage == "compile" else ""
+    units = f" {progress.done}/{progress.total}" if progress.stage in ("compile", "search") else ""
     return _ACTIVITIES[progress.stage] + units

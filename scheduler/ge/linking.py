@@ -1,6 +1,7 @@
 """Linking a GE graph: merge, rewrite, lower, number, assign memory."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from graphpool.graphcore.ir.flat import FlatGraph, FlatModel
@@ -17,6 +18,7 @@ from graphpool.proto.variables import Requests
 from graphpool.scheduler.ge.bare import BareModel
 from graphpool.scheduler.ge.merging import merge_into
 from graphpool.scheduler.requests import static_requests, take_roads
+from graphpool.scheduler.searching import RunSearches, planned
 
 
 class LinkedGraph(NamedTuple):
@@ -27,7 +29,12 @@ class LinkedGraph(NamedTuple):
 
 
 def link(
-    job: Job, model: FlatModel, layout: Layout, units: Sequence[FlatGraph], passes: Sequence[Pass]
+    job: Job,
+    model: FlatModel,
+    layout: Layout,
+    units: Sequence[FlatGraph],
+    passes: Sequence[Pass],
+    search: RunSearches | None,
 ) -> LinkedGraph:
     bare = BareModel(model)
     root = bare.root
@@ -40,6 +47,6 @@ def link(
     lower(root)
     for graph in root.with_subgraphs():
         mark_same_address(graph)
+    assignment = planned(root, partial(assign_memory, root, job.weight_sizes), search)
     number_nodes(root)
-    assignment = assign_memory(root, job.weight_sizes)
     return LinkedGraph(root, statistics, static_requests(assignment, roads, job), assignment.plan)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from graphpool.graphcore.ir.flat import NONE, FlatGraph, FlatModel
 from graphpool.graphcore.ir.flatten import flatten, unflatten
@@ -17,10 +18,16 @@ from graphpool.proto.compiling import Job, Layout, Placement
 from graphpool.scheduler.ge.linking import LinkedGraph
 from graphpool.scheduler.ge.merging import merge_into
 from graphpool.scheduler.requests import static_requests
+from graphpool.scheduler.searching import RunSearches, planned
 
 
 def link(
-    job: Job, model: FlatModel, layout: Layout, units: Sequence[FlatGraph], passes: Sequence[Pass]
+    job: Job,
+    model: FlatModel,
+    layout: Layout,
+    units: Sequence[FlatGraph],
+    passes: Sequence[Pass],
+    search: RunSearches | None,
 ) -> LinkedGraph:
     root = unflatten(model)
     for graph, steps in zip(root.with_subgraphs(), layout.graphs, strict=False):
@@ -32,7 +39,8 @@ def link(
         graph.reorder(running_order(graph))
     if any(COPY_MARK in graph.name for graph in root.subgraphs):
         root = unflatten(_with_copies_renumbered(flatten(root)))
-    assignment = assign_memory(root, job.weights, job.weight_sizes, job.options.max_shapes)
+    plan = partial(assign_memory, root, job.weights, job.weight_sizes, job.options.max_shapes)
+    assignment = planned(root, plan, search)
     return LinkedGraph(root, statistics, static_requests(assignment, {}, job), assignment.plan)
 
 

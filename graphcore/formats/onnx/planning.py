@@ -11,11 +11,14 @@ from graphpool.graphcore.ir.standard import PARENT_INDEX
 from graphpool.graphcore.memory.activations import plan_activations
 from graphpool.graphcore.memory.plan import MemoryPlan
 from graphpool.graphcore.memory.schedule import Schedule
+from graphpool.graphcore.memory.usage import Packer, greedy_packer
 from graphpool.graphcore.shapes.dims import symbol, symbols_of
 from graphpool.graphcore.shapes.extents import largest_sizes
 
 
-def plan_memory(root: Graph, max_shapes: Mapping[str, Sequence[int | None]]) -> MemoryPlan:
+def plan_memory(
+    root: Graph, max_shapes: Mapping[str, Sequence[int | None]], pack: Packer = greedy_packer
+) -> MemoryPlan:
     """`max_shapes` has, for some inputs, the largest size along some axes."""
     sizes = largest_sizes(root, _symbol_limits(root, max_shapes))
     stand_ins = _stand_ins(root)
@@ -27,7 +30,7 @@ def plan_memory(root: Graph, max_shapes: Mapping[str, Sequence[int | None]]) -> 
         for value in node.outputs
         if value.name and value not in stand_ins
     ]
-    plan = plan_activations(schedule, values, sizes, stand_ins, attrgetter("name"))
+    plan = plan_activations(schedule, values, sizes, stand_ins, attrgetter("name"), pack)
     return plan._replace(max_shapes=tuple((name, (*shape,)) for name, shape in max_shapes.items()))
 
 

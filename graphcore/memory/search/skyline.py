@@ -163,7 +163,7 @@ class Skyline:
     def _candidates(self, lower: int, upper: int, height: int) -> int:
         """The buffers that fit a valley, and would rest on something there."""
         live, under = self._live[lower:upper], self._under[lower:upper]
-        found = self._unplaced & ~(self._crossing[lower] | self._crossing[upper])
+        found: int = self._unplaced & ~(self._crossing[lower] | self._crossing[upper])
         if _EMPTY in under:
             found &= reduce(or_, compress(live, map(_EMPTY.__ne__, under)), 0)
         if self._beyond:

@@ -19,6 +19,7 @@ from graphpool.graphcore.memory.tf.variables import (
     static_tensors,
     variable_aliases,
 )
+from graphpool.graphcore.memory.usage import Packer, greedy_packer
 from graphpool.graphcore.op_facts import UNKNOWN_OP
 from graphpool.graphcore.weight_facts import WeightFacts
 
@@ -28,6 +29,7 @@ def assign_memory(
     weights: WeightFacts,
     weight_sizes: Sequence[int],
     max_shapes: Mapping[str, Sequence[int | None]],
+    pack: Packer = greedy_packer,
 ) -> Assignment:
     statics = static_tensors(root, weights, weight_sizes)
     aliases, stand_ins = variable_aliases(statics), dict(_stand_ins(root))
@@ -38,7 +40,7 @@ def assign_memory(
     elsewhere = {*aliases, *stand_ins, *(static.node.outputs[0] for static in statics)}
     values = [v for node in schedule.nodes for v in _known_outputs(node) if v not in elsewhere]
     root.outputs = [value for value in values if value in sizes and _is_fetched(value.node, root)]
-    plan = plan_activations(schedule, values, sizes, stand_ins, _name)
+    plan = plan_activations(schedule, values, sizes, stand_ins, _name, pack)
     plan = plan._replace(
         aliases=tuple(
             Alias(value.node.graph.name, value.node.name, value.index, aliases[value])

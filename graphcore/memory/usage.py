@@ -1,0 +1,32 @@
+"""What a planner asks of a packer."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from graphpool.graphcore.ir.anchors import OutAnchor
+from graphpool.graphcore.memory.greedy import pack_greedily
+from graphpool.graphcore.memory.packing import Buffer
+from graphpool.graphcore.memory.schedule import Schedule
+
+
+class Usage(NamedTuple):
+    """The buffers of a model in its stored order, and what tells how another order would do."""
+
+    buffers: Sequence[Buffer]
+    schedule: Schedule
+    values: Container[OutAnchor]
+    """Those that are in the buffers."""
+    sizes: Mapping[OutAnchor, int]
+    alignment: int
+    sources: Mapping[OutAnchor, OutAnchor]
+    """For a value that has the bytes of an earlier one, that other."""
+    overwritable: Callable[[OutAnchor], list[OutAnchor]] = lambda _: []
+    """The operands in which a value can be computed, if nothing reads them later."""
+
+
+Packer: TypeAlias = Callable[[Usage], Sequence[int]]
+"""Gives each buffer its offset."""
+
+
+def greedy_packer(usage: Usage) -> list[int]:
+    return pack_greedily(usage.buffers)

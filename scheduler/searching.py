@@ -1,0 +1,153 @@
+"""`-O2`: a round of searches for a better order, and then one for a tighter packing.
+
+A round is a fixed list of tasks, and the first of the best results wins. The outcome is therefore
+the same wherever they run, and however many run at once.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from graphpool.graphcore.code_version import code_version
+from graphpool.graphcore.collector import collector_paused
+from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.memory.packing import extent, live_peak
+from graphpool.graphcore.memory.search.budget import Budget
+from graphpool.graphcore.memory.search.modelling import fullest_graphs
+from graphpool.graphcore.memory.search.ordering import find_order
+from graphpool.graphcore.memory.search.orders import Order, OrderProblem
+from graphpool.graphcore.memory.search.tightening import tighten
+from graphpool.graphcore.memory.usage import Packer, Usage, greedy_packer
+from graphpool.proto.framing import content_key
+from graphpool.proto.searching import PackingProblem, Search, SearchResult
+
+Plan = TypeVar("Plan")
+RunSearches: TypeAlias = Callable[[Mapping[str, bytes]], Mapping[str, bytes]]
+"""From the tasks of one round to their results, both by the task's `content_key`."""
+
+SEEDS = 4
+MOST_GRAPHS = 8
+
+
+class _Allowance(NamedTuple):
+    """The steps of one search. They grow quickly with a small problem, and slowly with a large."""
+
+    each: int
+    ceiling: int
+    each_beyond: int
+
+    def steps(self, count: int) -> int:
+        return min(self.each * count, self.ceiling + self.each_beyond * count)
+
+
+ORDER_STEPS = _Allowance(1000, 300_000, 100)
+PACKING_STEPS = _Allowance(60, 15_000, 2)
+
+
+@collector_paused()
+def run_search(search: bytes) -> bytes:
+    task = Search.decode(search)
+    problem, budget = task.problem, Budget(task.steps)
+    if isinstance(problem, PackingProblem):
+        answer = tighten(problem.buffers, problem.offsets, budget, seed=task.seed)
+        size = extent(problem.buffers, answer)
+    else:
+        answer = find_order(problem, budget, task.seed)
+        size = max(Order(problem).costs_of(0, answer))
+    return SearchResult(size=size, answer=tuple(answer)).encode()
+
+
+def run_here(searches: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {key: run_search(search) for key, search in searches.items()}
+
+
+class _Draft(NamedTuple):
+    """An order of the model, with a packing for it."""
+
+    usage: Usage
+    offsets: Sequence[int]
+
+    @property
+    def size(self) -> int:
+        return extent(self.usage.buffers, self.offsets)
+
+    @property
+    def bound(self) -> int:
+        return live_peak(self.usage.buffers)
+
+
+def planned(root: Graph, plan: Callable[[Packer], Plan], run: RunSearches | None) -> Plan:
+    """`plan` places the model in its stored order. With `run`, order and packing are searched for.
+
+    The arena is then never larger than without, and the order changes only to make it smaller.
+    """
+    if run is None:
+        return plan(greedy_packer)
+    stored = _draft(plan)
+    models = fullest_graphs(stored.usage, MOST_GRAPHS)
+    originals = {model.graph: model.graph.nodes() for model in models}
+    drafts = [stored]
+    for model, found in zip(models, _best([model.problem for model in models], run), strict=True):
+        if found.size < max(Order(model.problem).costs):
+            model.reorder(found.answer)
+    if any(graph.nodes() != nodes for graph, nodes in originals.items()):
+        drafts.append(_draft(plan))
+
+    best = min(_tightened(drafts, run), key=attrgetter("size"))
+    if best.usage is stored.usage:
+        for graph, nodes in originals.items():
+            graph.reorder(nodes)
+
+    def replay(usage: Usage) -> Sequence[int]:
+        assert usage.buffers == best.usage.buffers
+        return best.offsets
+
+    return plan(replay)
+
+
+def _draft(plan: Callable[[Packer], object]) -> _Draft:
+    drafts = []
+
+    def note(usage: Usage) -> Sequence[int]:
+        drafts.append(_Draft(usage, greedy_packer(usage)))
+        return drafts[0].offsets
+
+    plan(note)
+    return drafts[0]
+
+
+def _tightened(drafts: list[_Draft], run: RunSearches) -> list[_Draft]:
+    """Only those that could become the smallest are searched."""
+    least = min(draft.size for draft in drafts)
+    problems = {
+        number: PackingProblem(buffers=tuple(draft.usage.buffers), offsets=tuple(draft.offsets))
+        for number, draft in enumerate(drafts)
+        if draft.bound < least
+    }
+    found = dict(zip(problems, _best(list(problems.values()), run), strict=True))
+    return [
+        draft._replace(offsets=found[number].answer) if number in found else draft
+        for number, draft in enumerate(drafts)
+    ]
+
+
+def _best(
+    problems: Sequence[OrderProblem | PackingProblem], run: RunSearches
+) -> list[SearchResult]:
+    """One round."""
+    searches: dict[str, bytes] = {}
+    attempts = []
+    for problem in problems:
+        if isinstance(problem, PackingProblem):
+            steps = PACKING_STEPS.steps(len(problem.buffers))
+        else:
+            steps = ORDER_STEPS.steps(len(problem.predecessors))
+        first = Search(code=code_version(), seed=0, steps=steps, problem=problem)
+        blobs = [first.model_copy(update={"seed": seed}).encode() for seed in range(SEEDS)]
+        attempts.append(list(map(content_key, blobs)))
+        searches.update(zip(attempts[-1], blobs, strict=True))
+    results = run(searches) if searches else {}
+    return [
+        min((SearchResult.decode(results[key]) for key in keys), key=attrgetter("size"))
+        for keys in attempts
+    ]
