@@ -86,8 +86,12 @@ def _needs(
     """For each owner, the steps and the bytes that it and those who share with it need."""
     declared = {value for graph in schedule.graph_end for value in graph.outputs}
     needs: dict[OutAnchor, Buffer] = {}
+    steps = enumerate(node.desc.traits for node in schedule.nodes)
+    first_op = next((step for step, traits in steps if not traits.structural), 0)
     for value, owner in owners.items():
         lower, upper = _lifetime(schedule, value, value in declared)
+        if value.node.desc.traits.data:  # An input that nothing reads is still written.
+            upper = max(upper, first_op + 1)
         size = aligned(sizes.get(value, 0))
         if (other := needs.get(owner)) is not None:
             lower, upper = min(lower, other.lower), max(upper, other.upper)
