@@ -132,10 +132,10 @@ class Steward:
             _, names, cause = self._aborts[0]
             # Tasks run in order, so the first that is still waited for is the one that died.
             unfinished = [pair for pair in jobs_behind(self._ledger, names).items() if pair[1]]
-            abort(self._ledger, *self._aborts[0])
-            if cause and unfinished:
+            if cause and unfinished:  # First, since whoever is told will look for it in the log.
                 with about(*unfinished[0]):
                     log.warning("%s %s", unfinished[0][0], cause)
+            abort(self._ledger, *self._aborts[0])
             self._aborts.popleft()
 
     def _token(self, request: Request) -> str:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 import graphpool
+from graphpool.api.submission import prepare_submission
 from tests.chaos.submitter import bytes_of
 from tests.support.redis_servers import RedisServer
 from tests.support.workers import running_workers
@@ -31,22 +32,31 @@ def run_crowd(folder, model, size, session=None):
 
 
 def _submit_together(folder, model, size, session):
-    everyone = threading.Barrier(size)
+    before = []
+
+    def worker_cpu():
+        return sum(worker.cpu_seconds() for worker in workers)
+
+    everyone = threading.Barrier(size, action=lambda: before.append(worker_cpu()), timeout=1200)
+
+    def read_then_wait(*arguments):
+        """Ranks read their models side by side. Threads take turns, and would trickle in."""
+        submission = prepare_submission(*arguments)
+        everyone.wait()
+        return submission
 
     def submit(rank):
-        everyone.wait()
         return pool.submit(model, session=session, rank=rank).result(timeout=600)
 
     with (
         RedisServer(folder) as server,
         running_workers(server.url, 2) as workers,
         graphpool.Pool(server.url) as pool,
+        patch("graphpool.api.pool.prepare_submission", read_then_wait),
         ThreadPoolExecutor(size) as threads,
     ):
-        # Heartbeats count too, for as long as this process takes to read the model `size` times.
-        before = sum(worker.cpu_seconds() for worker in workers)
         results = list(threads.map(submit, range(size)))
-        cpu = sum(worker.cpu_seconds() for worker in workers) - before
+        cpu = worker_cpu() - before[0]
         memory = server.client().info("memory")
         starts = [line for worker in workers for line in worker.log().splitlines()]
     assert (

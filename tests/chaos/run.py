@@ -11,6 +11,8 @@ from functools import partial
 from itertools import pairwise
 from unittest.mock import patch
 
+from onnx.numpy_helper import to_array
+
 import graphpool
 from graphpool.scheduler.variables import Session
 from tests.chaos.farm import WORKERS, Farm
@@ -50,8 +52,9 @@ def run_chaos(folder, seed, count, rounds):
             farm.redis.wait_for_replica()
             farm.wait_for_submitters()
             endings, orphans = _endings(farm)
-            lost = _check_endings(jobs, endings)
-            blocks = _check_addresses(farm, jobs, endings)
+            calm = {model: graphpool.compile(model) for model in {job[1] for job in jobs}}
+            lost = _check_endings(jobs, endings, calm)
+            blocks = _check_addresses(farm, jobs, endings, calm)
             counters = farm.client.ledger.call("cache_stats")[2]
             _check_nothing_is_left(farm)
             slowest = max(farm.recoveries)
@@ -110,8 +113,8 @@ def _endings(farm):
     return endings, len(orphans)
 
 
-def _check_endings(jobs, endings):
-    calm, lost = {}, 0
+def _check_endings(jobs, endings, calm):
+    lost = 0
     for number, model, options in jobs:
         ending = endings[number]
         if "error" in ending:
@@ -119,8 +122,6 @@ def _check_endings(jobs, endings):
             assert "lost it" in ending["error"], ending
             lost += 1
             continue
-        if model not in calm:
-            calm[model] = graphpool.compile(model)
         assert ending["bytes"] == bytes_of(calm[model]), (model, options)
         if "session" not in options:
             assert ending["variables"] == calm[model].plan["variables"], (model, options)
@@ -128,14 +129,24 @@ def _check_endings(jobs, endings):
     return lost
 
 
-def _check_addresses(farm, jobs, endings):
+def _contents(result):
+    """The bytes of each initializer, in whichever graph."""
+    graphs, found = [result.to_proto().graph], {}
+    for graph in graphs:
+        found |= {tensor.name: to_array(tensor).tobytes() for tensor in graph.initializer}
+        graphs += (body.g for node in graph.node for body in node.attribute if body.HasField("g"))
+    return found
+
+
+def _check_addresses(farm, jobs, endings, calm):
     """Whatever a job was given is its owner's alone, and is what the session still says."""
     blocks, variables = set(), defaultdict(dict)
-    for number, _, options in jobs:
+    for number, model, options in jobs:
+        contents = _contents(calm[model])
         for record in endings[number].get("variables", ()) if "session" in options else ():
-            # A constant's name ends in its content, and equal constants share a block.
+            # Equal constants share a block.
             session = options["session"] if record["kind"] == "variable" else ""
-            content = record["name"].rpartition("_")[2]
+            content = record["name"] if session else contents[record["name"]].hex()
             blocks.add((record["address"], record["size"], session, content))
             if session:
                 variables[session][record["name"]] = record["address"]
