@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: help demo test test-slow soak bench-pool bench-reservation fuzz lint bench lock
+.PHONY: help demo test test-slow soak bench-pool bench-reservation bench-plans fuzz lint bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -42,6 +42,9 @@ bench-pool: $(VENV)/dev.installed ## Measure how a pool scales, and what it cost
 
 bench-reservation: $(VENV)/dev.installed ## Time the VarManager beside plain writes to Redis
 	@$(BIN)/python -m benchmarks.reservation
+
+bench-plans: $(VENV)/dev.installed ## Measure how tight the arenas are, and what planning costs
+	@$(BIN)/python -m benchmarks.plans
 
 # All three sets go into one environment, so they are cut from one resolution. It starts from the
 # present pins, which therefore move only when they have to.

@@ -131,6 +131,9 @@ def plan_sections(plan: MemoryPlan, addresses: Sequence[int]) -> dict[str, Any]:
             **({"max_shapes": max_shapes} if max_shapes else {}),
             **({"fetched": list(plan.fetched)} if plan.fetched else {}),
             "unplanned": list(plan.unplanned),
-            "tensors": [tensor._asdict() for tensor in plan.tensors],
+            "tensors": [
+                {"graph": graph, "name": name, "offset": offset, "size": size, "alias_of": source}
+                for graph, name, offset, size, source in plan.tensors
+            ],
         },
     }

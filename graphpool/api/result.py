@@ -1,6 +1,7 @@
 """A finished compile: the model, its plan and its report."""
 
 import json
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphpool.api.misses import explain_misses
+from graphpool.api.plan_text import plan_text
 from graphpool.api.submission import Submission
 from graphpool.graphcore.collector import collector_paused
 from graphpool.graphcore.errors import InputError
@@ -24,6 +26,8 @@ from graphpool.scheduler.home import Outcome
 if TYPE_CHECKING:
     from graphpool.pages.compile_view import CompileView
     from graphpool.verification.report import Verification
+
+_log = logging.getLogger(__name__)
 
 PLAN_FORMAT = 1
 REPORT_FORMAT = 1
@@ -43,6 +47,8 @@ class Result:
             if self._source.format == "ge":  # Its nodes hold their offsets.
                 grant = outcome.grant
                 relocate(self._model, self._compiled.memory, grant.addresses, grant.base)
+        if submission.ticket.session.limit is not None and self._compiled.memory.unplanned:
+            _log.warning("--limit covers only what is planned; %s", self.arena_summary())
         total = perf_counter() - submission.started
         self._seconds = {"read": submission.read_seconds, **outcome.seconds, "total": total}
         self.verification: Verification | None = None
@@ -102,6 +108,16 @@ class Result:
     def _misses(self) -> list[dict[str, Any]]:
         return explain_misses(self._compiled.unit_map, self._outcome)
 
+    def arena_summary(self) -> str:
+        memory = self._compiled.memory
+        text = f"the arena has {memory.arena_size} bytes, for a peak of {memory.lower_bound}"
+        if not memory.unplanned:
+            return text
+        first, *others = memory.unplanned
+        named = f"{first!r} and {len(others)} more tensors have" if others else f"{first!r} has"
+        advice = "" if self._source.format == "ge" else " (--max-dim bounds an input's dims)"
+        return f"{text}; {named} no size bound{advice}"
+
     def op_counts(self) -> tuple[Counter[str], Counter[str]]:
         """How many nodes of each op type there are, before and after."""
         return self._source.model.count_ops(), self._model.count_ops()
@@ -160,7 +176,8 @@ class Result:
                 others = [Path(other) for other in (plan, report, html) if other is not None]
                 add_weights = self._stage_sharing(Path(path), Path(weights_file), others, files)
             if plan is not None:
-                _write_json(files, Path(plan), self.plan)
+                with files.open(Path(plan)) as stream:
+                    stream.write(plan_text(self.plan).encode() + b"\n")
             if weights_file is not None:
                 add_weights()
             if "write" not in self._seconds:

@@ -99,21 +99,21 @@ def compile_command(
     with tidy_on_sigterm(), progress_bar(model.name) as on_progress:
         result = compile_model(model, on_progress=on_progress, **options)
         result.save(output, **saving)
-    print_result(result, output, as_json, why)
+    print_result(result, output, as_json, why, planned=saving.get("plan") is not None)
 
 
-def print_result(result: Result, output: Path, as_json: bool, why: bool) -> None:
+def print_result(result: Result, output: Path, as_json: bool, why: bool, *, planned: bool) -> None:
     if result.verification is not None:
         print_notes(result.verification)
     if as_json:
         print_json(result.report)
     else:
-        _print_summary(result, output)
+        _print_summary(result, output, planned)
         if why:
             print_misses({"": result.report})
 
 
-def _print_summary(result: Result, output: Path) -> None:
+def _print_summary(result: Result, output: Path, planned: bool) -> None:
     before, after = result.op_counts()
     changes = {op: abs(before[op] - after[op]) for op in sorted(before | after)}
     ranked = sorted(filter(changes.get, changes), key=lambda op: -changes[op])
@@ -126,6 +126,8 @@ def _print_summary(result: Result, output: Path) -> None:
     report = result.report
     units = "{total} units, {distinct} distinct: {compiled} compiled, {cached} cached"
     click.echo(f"\n{units.format(**report['units'])}")
+    if planned:
+        click.echo(printable(result.arena_summary()))
     if result.verification is not None:
         click.echo(result.verification.summary())
     click.echo(f"wrote {printable(output)} in {report['seconds']['total']:.2f} s")

@@ -158,7 +158,7 @@ def result_command(
             timeout, model=model, worker_wait=worker_wait, on_progress=on_progress, **reading
         )
         result.save(output, **saving)
-    print_result(result, output, as_json, why)
+    print_result(result, output, as_json, why, planned=saving.get("plan") is not None)
 
 
 @click.command("cancel")

@@ -63,6 +63,13 @@ def test_graphs_share_one_copy_at_their_addresses(tmp_path):
     graphpool.verify(second, tmp_path / "b.onnx")
 
 
+def test_a_bias_has_no_second_copy_in_the_model(tmp_path):
+    source = model("(float[2, 16] x) => (float[2, 16] y) {y = Add(x, bias)}", bias=table(16))
+    save(source, tmp_path)
+    assert table(16).tobytes() not in (tmp_path / "a.onnx").read_bytes()
+    graphpool.verify(source, tmp_path / "a.onnx")
+
+
 def test_a_graph_with_nothing_new_writes_nothing(tmp_path):
     save(dense(), tmp_path, "a", "below/w.bin")
     before = state(tmp_path / "below")

@@ -19,7 +19,7 @@ from graphpool.graphcore.formats.onnx.training import training_graphs
 from graphpool.graphcore.formats.onnx.wire import Deferred, Pieces
 from graphpool.graphcore.formats.weights_file import Block
 from graphpool.graphcore.ir.descs import UNKNOWN_RANK, OpDesc
-from graphpool.graphcore.ir.dtypes import TO_ONNX, DType
+from graphpool.graphcore.ir.dtypes import FLOATS, TO_ONNX, DType
 from graphpool.graphcore.ir.flat import FlatGraph, FlatModel
 from graphpool.graphcore.ir.node import NO_ORIGIN
 from graphpool.graphcore.ir.standard import CAPTURES, own_input_count
@@ -33,6 +33,8 @@ MAX_FILE_BYTES = (1 << 31) - 1
 """Protobuf parses nothing larger."""
 
 _MIN_EXTERNAL_BYTES = 1024
+_MAX_SCALES_BYTES = 32
+"""Floats beyond a Resize's scales decide no shape, so a weights file holds their only copy."""
 _PAGE_BYTES = 4096  # A runtime can map a tensor that starts on a page.
 
 _GRAPH_CONTENT = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
@@ -240,7 +242,10 @@ class _Writer:
         if offset is not None:
             self.blocks.append(Block(name, offset, data.length, partial(weights.chunks, constant)))
         # Literals stay inside: shape inference cannot read external data.
-        is_large = isinstance(constant, Weight) and data.length >= _MIN_EXTERNAL_BYTES
+        is_bias = (
+            offset is not None and constant.dtype in FLOATS and data.length > _MAX_SCALES_BYTES
+        )
+        is_large = isinstance(constant, Weight) and (is_bias or data.length >= _MIN_EXTERNAL_BYTES)
         has_place = self._offsets is None or offset is not None
         if self._data_file is None or not is_large or not has_place:
             return [header.SerializeToString(), *wire.field(header.RAW_DATA_FIELD_NUMBER, [data])]
