@@ -1,6 +1,6 @@
 """Why each unit that had to be compiled was not in the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +20,11 @@ def explain_misses(units: UnitMap, outcome: Outcome) -> list[dict[str, Any]]:
             found = _causes(summary.fingerprint, outcome.history)
             misses.append({"unit": number, "causes": list(found), "why": "; ".join(found.values())})
     return misses
+
+
+def began_cold(reports: Iterable[dict[str, Any]]) -> bool:
+    """In a batch only the first models find the cache empty. To the rest, their units are new."""
+    return any("cold" in miss["causes"] for report in reports for miss in report["misses"])
 
 
 _NOT_ASKED = {"no-cache": "the cache was not asked"}

@@ -14,6 +14,8 @@ why_option = click.option(
 
 def print_misses(reports: Mapping[str, dict[str, Any]], *, named: bool = False) -> None:
     """`reports` is by model. Units of one model that missed for one reason share a row."""
+    from graphpool.api.misses import began_cold
+
     groups: dict[tuple[str, str, str], list[int]] = {}
     for name, report in reports.items():
         for miss in report["misses"]:
@@ -26,6 +28,8 @@ def print_misses(reports: Mapping[str, dict[str, Any]], *, named: bool = False) 
     first = 0 if named else 1
     rows = [(name, _ranges(units), *reason)[first:] for (name, *reason), units in groups.items()]
     print_table(("model", "units", "cause", "why they missed the cache")[first:], rows)
+    if named and began_cold(reports.values()):
+        click.echo("the cache was empty when the batch began")
 
 
 def _ranges(numbers: list[int]) -> str:

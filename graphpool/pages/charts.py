@@ -29,9 +29,8 @@ class Box(NamedTuple):
     height: float
     tone: Tone
     name: str
-    detail: str
-    caption: str = ""
     """Written inside it, if there is room."""
+    detail: str
 
 
 @dataclass
@@ -43,6 +42,8 @@ class Chart:
     y_labels: Sequence[tuple[float, str]]
     rows: int = 0
     """How many lanes it has, or 0 if its height is a quantity."""
+    focus: float | None = None
+    """If it is too crowded to be read whole, the `x` around which it opens zoomed in."""
 
     def __post_init__(self) -> None:
         self.boxes.sort(key=lambda box: (box.x, -box.y))
@@ -60,11 +61,13 @@ class Chart:
 
     def captions(self) -> Iterator[tuple[Box, list[str]]]:
         for box in self.boxes:
-            if box.caption and (placed := self._placed(box))[2] >= _LEAST_CAPTIONED:
+            placed = _, _, width, height = self._placed(box)
+            if width >= _LEAST_CAPTIONED and (self.rows or height >= 2 * _LEAST_CAPTIONED):
                 yield box, [wording.percent(length, GRID) for length in placed]
 
     def x_labels(self) -> list[tuple[float, str]]:
-        return ticks(self.width, self.scale)
+        """One at the very end would be cut off."""
+        return [tick for tick in ticks(self.width, self.scale) if tick[0] <= 0.93 * self.width]
 
     def data(self, most: int) -> dict[str, Any]:
         """What the script needs to say what is pointed at. Past `most`, the largest boxes."""
@@ -98,5 +101,5 @@ def ticks(extent: float, scale: Scale) -> list[tuple[float, str]]:
         steps = (factor * 10**power for power in count(least) for factor in (1, 2, 5))
     step = next(step for step in steps if step * _TICKS >= extent)
     values = takewhile(lambda value: value <= extent, (step * index for index in count()))
-    name = {"bytes": wording.size, "seconds": wording.duration}.get(scale, "{:,}".format)
-    return [(value, name(value) if value else "0") for value in values]
+    name = {"bytes": wording.size, "seconds": wording.duration}.get(scale, "step {:,}".format)
+    return [(value, name(value) if value or scale == "steps" else "0") for value in values]

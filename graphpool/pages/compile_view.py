@@ -82,6 +82,17 @@ class CompileView:
         return [Flow(graph, number, self.compiled.unit_map) for number, graph in graphs]
 
     @cached_property
+    def mountings(self) -> dict[int, str]:
+        """Where each subgraph hangs, such as `then_branch of If_0`."""
+        return {
+            body: f"{slot} of {flow.name(step.nodes[0])}"
+            for flow in self.flows
+            for step in flow.steps
+            if step.kind == "parent"
+            for slot, body in flow.bodies(step)
+        }
+
+    @cached_property
     def first_steps(self) -> dict[int, Step]:
         """For each unit that is drawn, the step where that is first done."""
         rows = (row for flow in self.flows for row in flow.rows[: self.room.steps])

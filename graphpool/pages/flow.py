@@ -86,7 +86,8 @@ class Flow:
                     steps.append(places.setdefault(place, Step("unit", unit=units.places[place])))
                 places[place].nodes.append(node)
             elif desc.traits.data or desc.traits.sink:
-                (inputs if desc.traits.data else outputs).nodes.append(node)
+                if desc.traits.data or desc.inputs:
+                    (inputs if desc.traits.data else outputs).nodes.append(node)
             elif desc.slots:
                 steps.append(Step("parent", [node]))
             elif not desc.traits.structural:

@@ -16,6 +16,9 @@ from graphpool.graphcore.memory.schedule import Schedule
 from graphpool.pages.charts import Box, Chart, Tone, ticks
 from graphpool.pages.wording import count, size
 
+_LEGIBLE = 1000
+"""The most steps that can be told apart across a page."""
+
 
 @dataclass
 class Block:
@@ -99,7 +102,8 @@ def arena_chart(blocks: Sequence[Block], extent: int) -> Chart | None:
         top, width = extent - block.offset - block.size, block.upper - block.lower
         boxes.append(Box(block.lower, top, width, block.size, tone, name, detail))
     labels = [(extent - offset, text) for offset, text in ticks(extent, "bytes")]
-    return Chart(boxes, max(block.upper for block in blocks), extent, "steps", labels)
+    last = max(block.upper for block in blocks)
+    return Chart(boxes, last, extent, "steps", labels, focus=peak if last > _LEGIBLE else None)
 
 
 def variable_blocks(variables: Iterable[Mapping[str, Any]]) -> list[list[Mapping[str, Any]]]:
@@ -124,7 +128,7 @@ def address_chart(blocks: Sequence[Sequence[Mapping[str, Any]]]) -> Chart | None
             detail += f", shared with {count(len(twins), 'twin')}"
         tone: Tone = "accent" if first["kind"] == "variable" else "plain"
         place = address - starts[memory], rows[memory] + 0.1, first["size"], 0.8
-        boxes.append(Box(*place, tone, name, detail, caption=name))
+        boxes.append(Box(*place, tone, name, detail))
     labels = [(row + 0.5, memory) for memory, row in rows.items()]
     end = max(box.x + box.width for box in boxes)
     return Chart(boxes, end, len(rows), "bytes", labels, rows=len(rows))

@@ -47,4 +47,4 @@ def _box(span: Span, origin: float, row: int) -> Box:
     name = f"{span.model}: {span.name}" if span.model else span.name
     detail = f"{duration(seconds)} on {span.worker}, from {duration(start)}"
     tone: Tone = "accent" if span.is_unit else "plain"
-    return Box(start, row + 0.1, seconds, 0.8, tone, name, detail, caption=span.name)
+    return Box(start, row + 0.1, seconds, 0.8, tone, name, detail)

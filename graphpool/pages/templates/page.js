@@ -28,7 +28,8 @@ function tickStep(least, scale) {
 
 function tickText(value, scale) {
   const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 6 });
-  if (scale === "steps" || value === 0) return number(value);
+  if (scale === "steps") return `step ${number(value)}`;
+  if (value === 0) return "0";
   if (scale === "seconds") return value < 1 ? `${number(value * 1000)} ms` : `${number(value)} s`;
   const power = Math.min(Math.floor(Math.log2(value) / 10), 5);
   return `${number(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}`;
@@ -51,22 +52,30 @@ class Chart {
     this.chosen = -1;
   }
 
-  zoom(doublings) {
+  zoom(doublings, around) {
     const view = this.part(".window");
     const middle = (view.scrollLeft + view.clientWidth / 2) / view.scrollWidth;
     this.part(".sheet").style.width = `${100 * 2 ** doublings}%`;
     const box = this.boxes[this.chosen];
-    const kept = box ? (box[0] + box[2] / 2) / this.grid : middle;
+    const kept = around ?? (box ? (box[0] + box[2] / 2) / this.grid : middle);
     view.scrollLeft = kept * view.scrollWidth - view.clientWidth / 2;
 
     const step = tickStep(this.width / 5 / 2 ** doublings, this.scale);
-    const ticks = Array.from({ length: Math.floor(this.width / step) + 1 }, (_, index) => {
+    const length = Math.floor(this.width / step - 0.35) + 1;
+    const ticks = Array.from({ length }, (_, index) => {
       const tick = document.createElement("span");
       tick.style.left = `${(100 * index * step) / this.width}%`;
       tick.textContent = tickText(index * step, this.scale);
       return tick;
     });
     this.part(".x").replaceChildren(...ticks);
+  }
+
+  zoomToFocus(around) {
+    const slider = this.part("[type=range]");
+    const stepsInView = this.part(".window").clientWidth / 4;
+    slider.value = Math.log2(this.width / stepsInView);
+    this.zoom(slider.valueAsNumber, around);
   }
 
   // The nearest box within a few pixels, since many are thinner than one.
@@ -122,4 +131,12 @@ on("input", "[type=range]", (slider) => Chart.around(slider).zoom(slider.valueAs
 on("input", "[type=search]", filter);
 // After the browser has followed the link, which takes the focus away.
 on("click", "a[href^='#']", (link) => setTimeout(openTarget, 0, link.hash.slice(1)));
+const sightings = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    sightings.unobserve(target);
+    Chart.around(target).zoomToFocus(Number(target.dataset.focus));
+  }
+}, { rootMargin: "100%" });
+document.querySelectorAll("[data-focus]:has([type=range])").forEach((chart) => sightings.observe(chart));
+
 openTarget(location.hash.slice(1));
