@@ -135,7 +135,7 @@ class Result:
             tasks=self._outcome.tasks,
             report=self.report,
             plan=self.plan,
-            verification=self.verification and self.verification.summary(),
+            verification=self.verification.summary() if self.verification else None,
         )
 
     @collector_paused()

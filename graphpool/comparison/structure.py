@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from graphpool.comparison.signatures import Meaning, Signatures, label_of
@@ -69,7 +70,7 @@ def first_difference(left: Signatures, right: Signatures) -> dict[str, Any] | No
         if not ones and not others:
             return _found(None, None, "the graphs declare different outputs")
         one = ones[0] if ones else None
-        other = _counterpart(one, others, rights) if one else others[0]
+        other = _counterpart(ones, others, rights) if one else others[0]
         if one is None or other is None:
             return _found(one, other, f"only {'A' if one else 'B'} has this node")
         if what := _contrast(one, other):
@@ -100,16 +101,22 @@ def _surplus(nodes: list[_Node], others: list[_Node]) -> list[_Node]:
     return [node for node in nodes if node.index not in paired]
 
 
-def _counterpart(node: _Node, candidates: list[_Node], everything: list[_Node]) -> _Node | None:
-    def likeness(other: _Node) -> tuple[int, int]:
-        shared = sum(a == b for a, b in zip(node.operands, other.operands, strict=False))
-        is_namesake = bool(node.label) and node.label == other.label
-        same_inputs = node.operands == other.operands
-        return is_namesake + same_inputs + (node.op == other.op), shared
-
-    best = max(candidates, key=likeness, default=None)
+def _counterpart(
+    nodes: list[_Node], candidates: list[_Node], everything: list[_Node]
+) -> _Node | None:
+    """The candidate that is most like the first of `nodes`, unless it is more like another."""
+    node = nodes[0]
+    best = max(candidates, key=partial(_likeness, node), default=None)
+    if best is None or max(nodes, key=partial(_likeness, best)) is not node:
+        return None
     is_spare_copy = any(other.number == node.number for other in everything)
-    return best if best and likeness(best)[0] > is_spare_copy else None
+    return best if _likeness(node, best)[0] > is_spare_copy else None
+
+
+def _likeness(one: _Node, other: _Node) -> tuple[int, int]:
+    shared = sum(a == b for a, b in zip(one.operands, other.operands, strict=False))
+    is_namesake = bool(one.label) and one.label == other.label
+    return is_namesake + (one.operands == other.operands) + (one.op == other.op), shared
 
 
 def _contrast(one: _Node, other: _Node) -> str | None:

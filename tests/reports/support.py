@@ -43,7 +43,7 @@ def hostile_model():
         for value in (*graph.input, *graph.output, *graph.initializer):
             value.name = names[value.name]
         for at, node in enumerate(graph.node):
-            node.name = HOSTILE[at] + str(number)
+            node.name = HOSTILE[at + 1] + str(number)
             node.op_type = HOSTILE[1] + HOSTILE[4] if node.domain else node.op_type
             node.input[:], node.output[:] = (
                 [names[name] for name in side] for side in (node.input, node.output)

@@ -57,7 +57,7 @@ def write_page(path: Path, result: BatchResult, parts: Path) -> None:
 
 def _each_once(models: Iterable[tuple[str, list[Any]]]) -> Iterator[Span]:
     """Models that waited for the same task on a pool each list it. The first one keeps it."""
-    seen = set()
+    seen: set[object] = set()
     for name, rows in models:
         spans = [span for span in map(Span._make, rows) if span[:3] not in seen]
         seen.update(span[:3] for span in spans)
