@@ -19,9 +19,12 @@ class Reservation(Envelope):
 
 
 class StoredLayout(Envelope):
-    """What the prepare task leaves for the link task."""
+    """What the prepare task leaves for the link task, and that for its next run."""
 
     KIND = "pool layout"
+    VERSION = 2
 
     layout: bytes
     units: tuple[str, ...]
+    rounds: tuple[tuple[str, ...], ...] = ()
+    """The keys of the searches that each earlier run asked for."""

@@ -39,6 +39,7 @@ class _Run:
         self._workers = workers
         self._on_progress = on_progress
         self._started = time.monotonic()
+        self._since = time.time(), time.perf_counter()
         self._seconds: dict[str, float] = {}
         self._tasks: list[TaskRun] = []
         self._history: History = {}
@@ -100,15 +101,14 @@ class _Run:
                 self._claims.release([key])
             self._compile_units([key for key in missing if key in theirs], units, results)
         with self._stage(Progress("link", len(units), len(units))):
-            linked = stages.link(job, layout, results, self._search)
-        self._seconds["link"] -= self._seconds.get("search", 0)
-        return linked.result
+            return stages.link(job, layout, results, self._search).result
 
     def _search(self, searches: Mapping[str, bytes]) -> dict[str, bytes]:
         from graphpool.scheduler.local_workers import run_searches
 
         results = self._cached(searches)
         missing = {key: search for key, search in searches.items() if key not in results}
+        self._count_towards("link")
         with self._stage(Progress("search", len(results), len(searches))):
             for key, result, task in run_searches(missing, self._workers):
                 results[key] = result
@@ -148,12 +148,17 @@ class _Run:
     @contextmanager
     def _stage(self, progress: Progress) -> Iterator[None]:
         self._report(progress)
-        began, started = time.time(), time.perf_counter()
+        self._since = time.time(), time.perf_counter()
         yield
-        seconds = time.perf_counter() - started
-        self._seconds[progress.stage] = self._seconds.get(progress.stage, 0) + seconds
-        if progress.stage in ("prepare", "link", "reserve"):
-            self._tasks.append(TaskRun(progress.stage, this_process(), began, began + seconds))
+        self._count_towards(progress.stage)
+
+    def _count_towards(self, stage: str) -> None:
+        """The time since a stage last began or ended. Searches interrupt the link stage."""
+        (began, started), self._since = self._since, (time.time(), time.perf_counter())
+        seconds = self._since[1] - started
+        self._seconds[stage] = self._seconds.get(stage, 0) + seconds
+        if stage in ("prepare", "link", "reserve"):
+            self._tasks.append(TaskRun(stage, this_process(), began, began + seconds))
 
     def _report(self, progress: Progress) -> None:
         self._check_deadline(progress.stage)

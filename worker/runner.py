@@ -10,9 +10,10 @@ from graphpool.graphcore.errors import CompileError, GraphpoolError, PoolError
 from graphpool.graphcore.plugins import installed_plugins, plugin_version
 from graphpool.proto.variables import Grant, Requests
 from graphpool.scheduler import stages
-from graphpool.scheduler.pool.attempt import InputLostError, Task, abort, claim
+from graphpool.scheduler.pool.attempt import InputLostError, SearchesNeededError, Task, abort, claim
 from graphpool.scheduler.pool.connection import OutageError, UnreplicatedError, connect
 from graphpool.scheduler.pool.ledger import Ledger
+from graphpool.scheduler.searching import run_search
 from graphpool.scheduler.variables import VarManager
 from graphpool.scheduler.variables.redis_store import RedisStore
 from graphpool.worker.logs import about
@@ -96,7 +97,14 @@ class Runner:
             case "unit":
                 task.commit_unit(stages.compile_unit(task.unit()))
             case "link":
-                task.commit_link(*stages.link(task.job(), *task.layout_and_results()))
+                try:
+                    linked = stages.link(task.job(), *task.layout_and_results(), task.searched)
+                except SearchesNeededError as needed:
+                    task.commit_searches(needed.searches)
+                else:
+                    task.commit_link(*linked)
+            case "search":
+                task.commit_search(run_search(task.unit()))
             case "reserve":
                 task.commit_reserve(self._reserve(task).encode())
 

@@ -232,7 +232,7 @@ def _warn_of_no_worker(job: Job) -> None:
 
 
 def _stage(progress: Progress) -> str:
-    units = f" {progress.done}/{progress.total}" if progress.stage == "compile" else ""
+    units = f" {progress.done}/{progress.total}" if progress.stage in ("compile", "search") else ""
     return progress.stage + units
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from graphpool.graphcore.errors import BlobError, PoolError, error_kind
+from graphpool.graphcore.errors import BlobError, CompileError, PoolError, error_kind
 from graphpool.proto.compiling import UnitResult
 from graphpool.proto.pool import Reservation, StoredLayout
 from graphpool.scheduler.pool import blobs
@@ -15,10 +15,18 @@ from graphpool.scheduler.pool.ledger import Ledger
 # Lua's stack bounds the arguments of one call, and a long call would hold up all of Redis.
 _UNITS_PER_CALL = 200
 _BYTES_PER_CALL = 4 << 20
+_MOST_ROUNDS = 4
 
 
 class InputLostError(Exception):
     """A blob is missing or damaged, and can be made again."""
+
+
+class SearchesNeededError(Exception):
+    """Ends a link task, so that no worker waits for others. It runs again once they are done."""
+
+    def __init__(self, searches: Mapping[str, bytes]) -> None:
+        self.searches = searches
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ class Task:
 
     @property
     def content(self) -> str:
-        """`code.digest` of the job or the unit."""
+        """`code.digest` of the job, the unit or the search."""
         return self.subject.partition("~")[0]
 
     def job(self) -> bytes:
@@ -59,7 +67,8 @@ class Task:
         return job
 
     def unit(self) -> bytes:
-        name = f"unit:{self.content}"
+        """Or, for a search task, the search."""
+        name = f"{self.kind}:{self.content}"
         match self.inputs:
             case [bytes(stored)]:
                 unit = blobs.complete(self.ledger, name, stored)
@@ -70,10 +79,20 @@ class Task:
         return unit
 
     def layout_and_results(self) -> tuple[bytes, dict[str, bytes]]:
-        stored = StoredLayout.decode(self._read([f"layout:{self.subject}"])[0])
-        code = self.content.partition(".")[0]
-        results = self._read([f"compiled:{code}.{key}" for key in stored.units])
-        return stored.layout, dict(zip(stored.units, results, strict=True))
+        stored = self._layout()
+        return stored.layout, self._results(stored.units)
+
+    def searched(self, searches: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Their results, if an earlier run of this link task asked for them."""
+        keys, rounds = tuple(searches), self._layout().rounds
+        if keys in rounds:
+            return self._results(keys)
+        if len(rounds) >= _MOST_ROUNDS:
+            raise CompileError(
+                "link: the graph differs from one run to the next, so -O2 cannot finish: "
+                "check that every plug-in pass is deterministic"
+            )
+        raise SearchesNeededError(searches)
 
     def reservation(self) -> tuple[str, Reservation]:
         """With the `code.digest` of the job whose requests it is for."""
@@ -86,12 +105,15 @@ class Task:
         return self._read([f"requests:{job}"])[0]
 
     def commit_prepare(self, layout: bytes, units: Mapping[str, bytes]) -> None:
-        later = len(units)
-        for group in _groups(units):
-            later -= len(group) // 2
-            self._call("add_units", later, *group)
-        stored = StoredLayout(layout=layout, units=tuple(units))
-        self._commit("commit_prepare", blobs.wrap(stored.encode()))
+        self._split(StoredLayout(layout=layout, units=tuple(units)), units)
+
+    def commit_searches(self, searches: Mapping[str, bytes]) -> None:
+        stored = self._layout()
+        rounds = *stored.rounds, tuple(searches)
+        self._split(stored.model_copy(update={"rounds": rounds}), searches)
+
+    def commit_search(self, result: bytes) -> None:
+        self._commit("commit_unit", blobs.wrap(result), 0, "", "")
 
     def commit_unit(self, result: bytes) -> None:
         line, keys, failed = "", "", False
@@ -115,6 +137,20 @@ class Task:
 
     def redo(self) -> None:
         self._call("redo")
+
+    def _layout(self) -> StoredLayout:
+        return StoredLayout.decode(self._read([f"layout:{self.subject}"])[0])
+
+    def _results(self, keys: Sequence[str]) -> dict[str, bytes]:
+        code = self.content.partition(".")[0]
+        return dict(zip(keys, self._read([f"compiled:{code}.{key}" for key in keys]), strict=True))
+
+    def _split(self, stored: StoredLayout, tasks: Mapping[str, bytes]) -> None:
+        later = len(tasks)
+        for group in _groups(tasks):
+            later -= len(group) // 2
+            self._call("add_units", later, *group)
+        self._commit("commit_split", blobs.wrap(stored.encode()))
 
     def _commit(self, operation: str, *arguments: str | bytes | int) -> None:
         self._call(operation, round(1000 * (time.monotonic() - self.started)), *arguments)

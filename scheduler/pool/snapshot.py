@@ -10,7 +10,7 @@ from graphpool.scheduler.pool.policy import PRIORITY_BANDS
 from graphpool.scheduler.pool.queues import code_of, plugins_of
 from graphpool.scheduler.pool.records import JobStatus
 
-_STAGES = ("queued", "prepare", "compile", "link", "reserve")
+_STAGES = ("queued", "prepare", "compile", "link", "search", "reserve")
 _FIELDS = (
     *("state", "job", "queue", "plugins", "priority", "submitted", "deadline", "finished", "event"),
     *("error", "error_kind", "units", "compiled", "workers", "sent"),

@@ -1,9 +1,10 @@
 """The states of a pool's work and the legal moves between them, apart from Redis and Celery.
 
 A *submission* is one caller's request. Equal submissions share a *job*, which runs as *tasks*: one
-to prepare, one per distinct unit and one to link. A submission that names a session has a further
-task of its own, to reserve. Every change of state in Redis is looked up in this table, and an event
-that is not listed changes nothing, so a late or repeated event is harmless.
+to prepare, one per distinct unit and one to link. The link task may ask for searches instead of
+finishing, and then runs again after them. A submission that names a session has a further task of
+its own, to reserve. Every change of state in Redis is looked up in this table, and an event that is
+not listed changes nothing, so a late or repeated event is harmless.
 """
 
 from typing import Literal, TypeAlias
@@ -38,7 +39,14 @@ MOVES: dict[Subject, dict[str, dict[str, str]]] = {
         "queued": {"begin": "prepare", "fail": "failed", "abandon": "abandoned"},
         "prepare": {"split": "compile", "redo": "queued", "fail": "failed", "abandon": "abandoned"},
         "compile": {"gather": "link", "redo": "queued", "fail": "failed", "abandon": "abandoned"},
-        "link": {"finish": "done", "redo": "queued", "fail": "failed", "abandon": "abandoned"},
+        "link": {
+            "finish": "done",
+            "split": "search",
+            "redo": "queued",
+            "fail": "failed",
+            "abandon": "abandoned",
+        },
+        "search": {"gather": "link", "redo": "queued", "fail": "failed", "abandon": "abandoned"},
     },
     "task": {
         NEW: {"create": "queued"},

@@ -49,7 +49,7 @@ def compile_unit(unit):
     return step.upper().encode()
 
 
-def link(job, layout, results):
+def link(job, layout, results, run=None):
     folder, _, _, step, variables = _open(job)
     _act(folder, step)
     requests = Requests.of(Request(name, DType.FLOAT32, (8,), 64) for name in variables)

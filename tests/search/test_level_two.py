@@ -6,7 +6,6 @@ import pytest
 
 import graphpool
 from benchmarks.search import corpus_cases
-from graphpool.scheduler import searching
 from tests.fuzz.generate import generate
 from tests.ge_pipeline.random_models import random_model
 from tests.memory.audit import audit
@@ -18,13 +17,6 @@ from tests.support.environment import shared_path
 from tests.support.onnx_models import run_graphpool
 
 WIDE = 4 * 256 * 4
-
-
-@pytest.fixture
-def short_searches(monkeypatch):
-    monkeypatch.setattr(searching, "SEEDS", 2)
-    monkeypatch.setattr(searching, "ORDER_STEPS", searching.ORDER_STEPS._replace(each=30))
-    monkeypatch.setattr(searching, "PACKING_STEPS", searching.PACKING_STEPS._replace(each=3))
 
 
 def arena(model, level, **options):

@@ -1,7 +1,7 @@
 -- Jobs, named `code.digest`. A job has a record only while it is in flight; after that its result
 -- is in the cache, and its figures are with its submissions.
 
-local STAGES = {'queued', 'prepare', 'compile', 'link'}
+local STAGES = {'queued', 'prepare', 'compile', 'link', 'search'}
 local PROGRESS_MILLISECONDS = 100
 local KEEPS_BEING_DAMAGED = 'the data of this job was damaged or deleted in Redis several times '
   .. 'over: check that its maxmemory-policy is noeviction, then submit again'
@@ -34,7 +34,7 @@ local function let_go(name)
   local key = jobs.key(name)
   for _, task in ipairs(unfinished_tasks(name)) do tasks.leave(task, name) end
   cache.release(key)
-  call('DEL', key .. ':pending', key .. ':units')
+  call('DEL', key .. ':pending', key .. ':units', key .. ':searches')
 end
 
 local function submissions_of(name)
@@ -93,11 +93,13 @@ function jobs.redo(name)
   start_step(name, 'prepare')
 end
 
--- The stage, the units done, all units, and the last event.
+-- The stage, the units or searches done, all of them, and the last event.
 function jobs.progress(name)
   local key = jobs.key(name)
-  local job, total = call('HMGET', key, 'state', 'event'), call('SCARD', key .. ':units')
-  return {job[1], total - call('ZCARD', key .. ':pending'), total, job[2]}
+  local job = call('HMGET', key, 'state', 'event')
+  local total = call('SCARD', key .. (job[1] == 'search' and ':searches' or ':units'))
+  local pending = job[1] == 'link' and 0 or call('ZCARD', key .. ':pending')
+  return {job[1], total - pending, total, job[2]}
 end
 
 local function link_if_ready(name)
@@ -113,17 +115,19 @@ local function commit_step(task, name, milliseconds)
 end
 
 -- Adds units, as pairs of key and blob, to a job that is being prepared; `later` more will follow.
--- Each is found in the cache, joined in flight or queued.
+-- Each is found in the cache, joined in flight or queued. What a link step adds are searches.
 function ops.add_units(token, task, later, ...)
   if not tasks.is_held_by(task, token) then return end
   local name, given, fresh, sizes = tasks.waiters(task)[1], {...}, {}, {}
   local key, job = jobs.key(name), call('HMGET', jobs.key(name), 'queue', 'priority')
   local code, found = string.match(name, '^[^.]*'), {hits = 0, misses = 0}
-  local position = call('SCARD', key .. ':units')
+  local kind, added = 'unit:', key .. ':units'
+  if kind_of(task) == 'link' then kind, added = 'search:', key .. ':searches' end
+  local position = call('SCARD', added)
   for index = 1, #given, 2 do
     local content, blob = code .. '.' .. given[index], given[index + 1]
-    local unit = 'unit:' .. content .. scope_of(name)
-    if call('SADD', key .. ':units', unit) == 1 then
+    local unit = kind .. content .. scope_of(name)
+    if call('SADD', added, unit) == 1 then
       position = position + 1
       cache.hold(key, 'compiled:' .. content)
       if scope_of(name) == '' and cache.has('compiled:' .. content) then
@@ -135,7 +139,7 @@ function ops.add_units(token, task, later, ...)
         found[counter] = found[counter] + 1
         call('ZADD', key .. ':pending', position, unit)
         if tasks.need(unit, name, job[1], job[2]) then
-          cache.lend(tasks.key(unit), 'unit:' .. content, blob)
+          cache.lend(tasks.key(unit), kind .. content, blob)
           fresh[#fresh + 1], sizes[#sizes + 1] = unit, #blob
         end
       end
@@ -147,7 +151,8 @@ function ops.add_units(token, task, later, ...)
   tasks.offer_in_batches(fresh, sizes, tonumber(later))
 end
 
-function ops.commit_prepare(token, task, milliseconds, layout)
+-- Ends a step that has added tasks. The link step runs once they are done.
+function ops.commit_split(token, task, milliseconds, layout)
   if not tasks.is_held_by(task, token) then return end
   local name = tasks.waiters(task)[1]
   cache.lend(jobs.key(name), 'layout:' .. name, layout)
@@ -172,8 +177,9 @@ function ops.commit_unit(token, task, milliseconds, result, failed, fingerprint,
   for position, name in ipairs(tasks.close(task, 'commit')) do
     local key = jobs.key(name)
     -- Exactly one job counts the unit as compiled for it.
-    if position == 1 then call('SADD', key .. ':compiled', task) end
-    call('RPUSH', key .. ':timeline', position == 1 and line .. ' + ' .. filed_under or line)
+    local counts = position == 1 and kind_of(task) == 'unit'
+    if counts then call('SADD', key .. ':compiled', task) end
+    call('RPUSH', key .. ':timeline', counts and line .. ' + ' .. filed_under or line)
     call('SADD', key .. ':workers', worker)
     call('ZREM', key .. ':pending', task)
     if now - call('HGET', key, 'rung') >= PROGRESS_MILLISECONDS then ring(key) end
@@ -195,8 +201,11 @@ function ops.commit_link(token, task, milliseconds, result, requests)
     'workers', table.concat(call('SMEMBERS', key .. ':workers'), ' '),
   }
   for _, stage in ipairs(STAGES) do
-    figures[#figures + 1] = 'ms_' .. stage
-    figures[#figures + 1] = call('HGET', key, 'ms_' .. stage) or 0
+    local spent = call('HGET', key, 'ms_' .. stage)
+    if spent or stage ~= 'search' then
+      figures[#figures + 1] = 'ms_' .. stage
+      figures[#figures + 1] = spent or 0
+    end
   end
   local ids, compiled, reserving = submissions_of(name), call('SCARD', key .. ':compiled'), {}
   local lines = table.concat(call('LRANGE', key .. ':timeline', 0, -1), '\n')

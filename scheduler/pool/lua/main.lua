@@ -2,7 +2,7 @@
 -- fail cleanly and give its memory back.
 
 local ADDS_DATA = {
-  submit = true, add_units = true, commit_prepare = true, commit_unit = true, commit_link = true,
+  submit = true, add_units = true, commit_split = true, commit_unit = true, commit_link = true,
   restore = true,
 }
 

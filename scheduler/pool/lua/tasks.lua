@@ -13,13 +13,18 @@ local function kind_of(name)
   return string.match(name, '^%a+')
 end
 
+-- Whether it is named by its own input, which makes it of use to any job.
+local function is_shared(name)
+  return kind_of(name) == 'unit' or kind_of(name) == 'search'
+end
+
 local function waiters_module(name)
   return kind_of(name) == 'reserve' and submissions or jobs
 end
 
 local function describe(name)
-  if kind_of(name) ~= 'unit' then return 'the job\'s ' .. kind_of(name) .. ' step' end
-  return 'unit ' .. string.sub(string.match(content_of(name), '%.(.*)'), 1, 16)
+  if not is_shared(name) then return 'the job\'s ' .. kind_of(name) .. ' step' end
+  return kind_of(name) .. ' ' .. string.sub(string.match(content_of(name), '%.(.*)'), 1, 16)
 end
 
 -- The index of the queued tasks that share this one's queue and priority.
@@ -91,7 +96,7 @@ end
 function tasks.leave(name, waiter)
   local key = tasks.key(name)
   call('LREM', key .. ':waiters', 0, waiter)
-  local worth_finishing = kind_of(name) == 'unit' and call('HGET', key, 'state') == 'running'
+  local worth_finishing = is_shared(name) and call('HGET', key, 'state') == 'running'
   if call('LLEN', key .. ':waiters') == 0 and not worth_finishing then tasks.close(name, 'drop') end
 end
 
@@ -221,7 +226,7 @@ local function inputs_of(name)
   if kind_of(name) == 'reserve' then
     return call('HMGET', submissions.key(string.match(name, ':(.*)')), 'job', 'reservation')
   end
-  if kind_of(name) ~= 'unit' then return {} end
+  if not is_shared(name) then return {} end
   local blob = call('GETRANGE', blob_key(content_of(name)), 0, POLICY.batch_bytes - 1)
   return #blob < POLICY.batch_bytes and {blob} or {}
 end
