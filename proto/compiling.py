@@ -23,6 +23,8 @@ class Options(Record):
     split: bool = True
     max_shapes: dict[str, tuple[NonNegativeInt | None, ...]] = Field(default_factory=dict)
     """For some inputs, the largest size along some axes. Only the plan depends on it."""
+    max_values: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    """For some inputs of one integer, such as a number of steps, the largest that they hold."""
 
 
 class Job(Envelope):

@@ -132,7 +132,8 @@ def link(
     else:
         root, statistics = _link_onnx(request, model, plan, compiled, passes)
         wanted = initializer_requests(root, request)
-        memory = planned(root, partial(plan_memory, root, request.options.max_shapes), search)
+        shapes, values = request.options.max_shapes, request.options.max_values
+        memory = planned(root, partial(plan_memory, root, shapes, max_values=values), search)
 
     places = Counter(place.unit for _, place in _placements(plan))
     for unit, result in enumerate(compiled):

@@ -78,6 +78,7 @@ class MemoryPlan(NamedTuple):
     weights: tuple[Slot, ...] = ()
     max_shapes: tuple[tuple[str, tuple[int | None, ...]], ...] = ()
     """The largest inputs that it was made for."""
+    max_values: tuple[tuple[str, int], ...] = ()
     fetched: tuple[str, ...] = ()
     """The tensors that stay to the end, where the model's file declares no results."""
 
@@ -129,6 +130,7 @@ def plan_sections(plan: MemoryPlan, addresses: Sequence[int]) -> dict[str, Any]:
             "size": plan.arena_size,
             "lower_bound": plan.lower_bound,
             **({"max_shapes": max_shapes} if max_shapes else {}),
+            **({"max_values": dict(plan.max_values)} if plan.max_values else {}),
             **({"fetched": list(plan.fetched)} if plan.fetched else {}),
             "unplanned": list(plan.unplanned),
             "tensors": [

@@ -1,44 +1,71 @@
 """From `--max-dim`, which names dims, to the largest shape of each input, which the job carries."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from operator import index
 
 from graphpool.graphcore.errors import InputError, unknown_name
 from graphpool.graphcore.formats.source import Source
+from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.standard import FACT
+from graphpool.graphcore.shapes.facts import Fact
 
 
-def max_shapes(source: Source, max_dims: Mapping[str, int]) -> dict[str, tuple[int | None, ...]]:
-    """A key of `max_dims` is a dim's name, or `INPUT:AXIS`, which also reaches one without."""
+def largest_inputs(source: Source, max_dims: Mapping[str, int]) -> dict[str, object]:
+    """The job's `max_shapes` and `max_values`.
+
+    A key of `max_dims` is a dim's name, or `INPUT:AXIS`, which also reaches one without, or else
+    the name of an ONNX input that holds one integer.
+    """
     if source.format == "tensorflow":
-        return _placeholder_shapes(source, max_dims)
-    declared = _declared_dims(source)
+        return {"max_shapes": _placeholder_shapes(source, max_dims)}
+    declared, root = _declared_dims(source), source.model.root
+    first_values = root.first_values()
+    facts = {
+        root.value_names[first_values[node]]: root.descs[node].attrs[FACT]
+        for node in root.inputs
+        if FACT in root.descs[node].attrs
+    }
+    names = {dim for dims in declared.values() for dim in dims}
+    counts = [name for name, fact in facts.items() if _is_count(fact) and name not in names]
+    of_dims = {key: index(size) for key, size in max_dims.items() if key not in counts}
+    return {
+        "max_shapes": _input_shapes(declared, facts, of_dims, counts),
+        "max_values": {name: index(max_dims[name]) for name in counts if name in max_dims},
+    }
+
+
+def _is_count(fact: Fact) -> bool:
+    return fact.dtype in (DType.INT32, DType.INT64) and fact.shape in ((), (1,))
+
+
+def _input_shapes(
+    declared: Mapping[str, Sequence[str | int]],
+    facts: Mapping[str, Fact],
+    max_dims: Mapping[str, int],
+    other_keys: Sequence[str],
+) -> dict[str, tuple[int | None, ...]]:
     axes: dict[str, list[tuple[str, int]]] = {}
     for name, dims in declared.items():
         for axis, dim in enumerate(dims):
             if isinstance(dim, str):
                 axes.setdefault(dim or f"{name}:{axis}", []).append((name, axis))
-    shown = list(axes)
+    shown = [*axes, *other_keys]
     for places in list(axes.values()):
         for name, axis in places:
             axes.setdefault(f"{name}:{axis}", [(name, axis)])
 
-    root = source.model.root
-    first_values = root.first_values()
-    facts = {root.value_names[first_values[n]]: root.descs[n].attrs.get(FACT) for n in root.inputs}
     limits: dict[object, int] = {}
     for key, size in max_dims.items():
         if key not in axes:
             raise unknown_name("dynamic dim", key, shown)
         for name, axis in axes[key]:
-            dim = facts[name].shape[axis] if facts.get(name) else None
-            if isinstance(dim, int) and dim > size:
-                raise InputError(
-                    f"--max-dim {key}={size} is below {dim}, which that dim is fixed to"
-                )
+            shape = facts[name].shape if name in facts else None
+            known = shape[axis] if shape else None
+            if isinstance(known, int) and known > size:
+                raise InputError(f"--max-dim {key}={size} is below {known}, which it is fixed to")
             # Dims that must be equal share a symbol, and so a limit.
-            same = (name, axis) if dim is None or isinstance(dim, int) else dim
-            if limits.setdefault(same, index(size)) != size:
+            same = (name, axis) if known is None or isinstance(known, int) else known
+            if limits.setdefault(same, size) != size:
                 raise InputError(f"--max-dim gives the dim {key!r} both {limits[same]} and {size}")
     shapes = {
         name: tuple(
@@ -46,7 +73,6 @@ def max_shapes(source: Source, max_dims: Mapping[str, int]) -> dict[str, tuple[i
             for axis, dim in enumerate(fact.shape or ())
         )
         for name, fact in facts.items()
-        if fact is not None
     }
     return {name: shape for name, shape in shapes.items() if set(shape) - {None}}
 

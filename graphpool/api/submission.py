@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from graphpool.api.max_dims import max_shapes
+from graphpool.api.max_dims import largest_inputs
 from graphpool.api.options import CompileOptions, check_options, job_options, names_in, ticket_for
 from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.collector import collector_paused
@@ -67,7 +67,7 @@ def prepare_submission(model: Any, options: CompileOptions) -> Submission:
         weights_dir=options.get("weights_dir"),
     )
     if max_dims := options.get("max_dims"):
-        choices = choices.model_copy(update={"max_shapes": max_shapes(source, max_dims)})
+        choices = choices.model_copy(update=largest_inputs(source, max_dims))
     job = Job(
         code=code_version(),
         plugins=plugins_in(choices.passes),

@@ -39,11 +39,15 @@ class Room(NamedTuple):
 
     shapes: Mapping[str, Sequence[int | None]]
     sizes: Mapping[str, int]
+    values: Mapping[str, int]
+    """The largest number in some inputs of one integer."""
 
     def excess(self, feed: Feed) -> str | None:
         for name, array in feed.items():
             if not isinstance(array, np.ndarray) or array.dtype == object:
                 continue
+            if name in self.values and array.max(initial=0) > self.values[name]:
+                return f"{name!r} is {array.max()}, and the plan is for at most {self.values[name]}"
             limits, found = self.shapes.get(name, ()), f"{name!r} is {list(array.shape)}"
             for axis, (size, limit) in enumerate(zip(array.shape, limits, strict=False)):
                 if limit is not None and size > limit:
@@ -63,7 +67,7 @@ class Room(NamedTuple):
         }
 
 
-ANY_SIZE = Room({}, {})
+ANY_SIZE = Room({}, {}, {})
 
 
 def given_runs(
@@ -257,11 +261,16 @@ class _Search:
         lengths = [sizes[dim] for dim in self._others] or [*sizes.values()] or [2]
         draw = Draw(number, sizes, min(lengths), cautious, np.random.default_rng(number))
         overrides = number == 1 and not cautious
-        return {
+        feed = {
             item.name: draw.content(item)
             for item in self._inputs
             if not item.has_default or (overrides and item.default is not None)
         }
+        for name in feed.keys() & self._room.values:
+            most = self._room.values[name]
+            fills = not number and not cautious
+            feed[name] = np.full_like(feed[name], most if fills else min(feed[name].max(), most))
+        return feed
 
 
 def _share_of_nans(run: Run) -> float:

@@ -100,6 +100,15 @@ def test_growth_with_no_bound_on_the_trips_is_unplanned(tmp_path):
     assert plan.verify(feeds=feeds(12)).plan.executed
 
 
+def test_a_max_dim_on_the_number_of_trips_bounds_the_growth(tmp_path):
+    plan = planned(loop("count", GROWS), tmp_path, max_dims={"n": 10, "count": 12})
+    assert (plan["s"]["size"], plan["y"]["size"]) == (21 * 64, 22 * 64)
+    assert plan.verify().plan.executed
+    assert plan.verify(feeds=feeds(0, 12)).plan.executed
+    with pytest.raises(InputError, match="'count' is 13, and the plan is for at most 12"):
+        plan.verify(feeds=feeds(13))
+
+
 def test_only_what_depends_on_an_unbounded_dim_is_unplanned(tmp_path):
     text = "m = ReduceMax(x, zero)\n y = Add(x, m)"
     arena = planned(text, tmp_path).plan["arena"]

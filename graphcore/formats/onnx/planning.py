@@ -17,10 +17,17 @@ from graphpool.graphcore.shapes.extents import largest_sizes
 
 
 def plan_memory(
-    root: Graph, max_shapes: Mapping[str, Sequence[int | None]], pack: Packer = greedy_packer
+    root: Graph,
+    max_shapes: Mapping[str, Sequence[int | None]],
+    pack: Packer = greedy_packer,
+    max_values: Mapping[str, int] | None = None,
 ) -> MemoryPlan:
-    """`max_shapes` has, for some inputs, the largest size along some axes."""
-    sizes = largest_sizes(root, _symbol_limits(root, max_shapes))
+    """`max_shapes` has, for some inputs, the largest size along some axes, and `max_values` the
+    largest number that some inputs of one integer hold."""
+    max_values = max_values or {}
+    inputs = (node.outputs[0] for node in root.inputs)
+    counts = {value: max_values[value.name] for value in inputs if value.name in max_values}
+    sizes = largest_sizes(root, _symbol_limits(root, max_shapes), counts)
     stand_ins = _stand_ins(root)
     schedule = Schedule(root)
     values = [
@@ -31,7 +38,8 @@ def plan_memory(
         if value.name and value not in stand_ins
     ]
     plan = plan_activations(schedule, values, sizes, stand_ins, attrgetter("name"), pack)
-    return plan._replace(max_shapes=tuple((name, (*shape,)) for name, shape in max_shapes.items()))
+    shapes = tuple((name, (*shape,)) for name, shape in max_shapes.items())
+    return plan._replace(max_shapes=shapes, max_values=tuple(max_values.items()))
 
 
 def _symbol_limits(root: Graph, max_shapes: Mapping[str, Sequence[int | None]]) -> dict[int, int]:

@@ -68,6 +68,7 @@ class Arena(BaseModel):
     unplanned: list[str]
     tensors: list[Placed]
     max_shapes: dict[str, list[StrictInt | None]] = {}
+    max_values: dict[str, StrictInt] = {}
     fetched: list[str] = []
 
 

@@ -47,7 +47,7 @@ class OnnxProof:
         places, inputs = self._audit.places, self._model.inputs.items()
         records = ((name, places.arena.get(v) or places.variables.get(v)) for name, v in inputs)
         sizes = {name: record.size for name, record in records if record}
-        return Room(self._plan.arena.max_shapes, sizes)
+        return Room(self._plan.arena.max_shapes, sizes, self._plan.arena.max_values)
 
     def prove(self, reference: Reference, found: Verification) -> None:
         findings = _record(self._audit, self._plan, found)
