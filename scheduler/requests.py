@@ -13,7 +13,7 @@ from graphpool.graphcore.memory.assignment import Assignment
 from graphpool.graphcore.memory.output_sizes import FILE_CONSTANT, value_length, with_size
 from graphpool.graphcore.memory.sizes import padded_size
 from graphpool.graphcore.memory.static import StaticTensor, manager_name, text_attribute
-from graphpool.graphcore.passes.ge.variable_formats import TRANS_ROAD
+from graphpool.graphcore.passes.ge.variable_formats import TRANS_ROAD, is_road
 from graphpool.proto.compiling import Job
 from graphpool.proto.variables import BroadcastRecord, Kind, Request, Requests, TransStep, VarDesc
 
@@ -46,10 +46,10 @@ def take_roads(root: Graph) -> dict[str, tuple[TransStep, ...]]:
     """Take off each variable the trans road that a pass left there. It belongs to the session."""
     roads: dict[str, tuple[TransStep, ...]] = {}
     for node in root.all_nodes():
-        if node.desc.traits.variable and TRANS_ROAD in node.attrs:
+        if node.desc.traits.variable and (road := node.attrs.get(TRANS_ROAD)) and is_road(road):
             steps = [
                 TransStep(op_type, _var_desc(with_size(source)), _var_desc(with_size(target)))
-                for op_type, source, target in node.attrs[TRANS_ROAD]
+                for op_type, source, target in road
             ]
             roads.setdefault(manager_name(node), tuple(steps))
             node.desc = replace(node.desc, attrs=node.attrs.without(TRANS_ROAD))

@@ -246,6 +246,14 @@ def test_v15_a_folded_conversion_becomes_the_variables_road(manager):
     assert not compiled.node("w").attrs
 
 
+@pytest.mark.parametrize("foreign", [1, (1, 0), "text"])
+def test_v15_an_attribute_that_only_has_the_roads_name_is_carried_through(foreign):
+    main = Sketch()
+    cast = main.op("Cast", "cast", main.variable("w", _trans_road=foreign), desc=HALF)
+    compiled = Compilation(main.finish(main.op("Relu", "relu", cast)), opt_level=1)
+    assert (compiled.requests.roads, compiled.node("w").attrs["_trans_road"]) == ((), foreign)
+
+
 def test_a_variable_is_not_folded_into_a_format_that_has_no_size():
     main = Sketch()
     grouped = replace(VECTOR, format=Format.FRACTAL_Z_G)

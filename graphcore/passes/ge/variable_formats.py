@@ -43,13 +43,21 @@ class VariableFormats(Pass):
                         _fold(node, step, surgery)
 
 
+def is_road(steps: object) -> bool:
+    """A file may use the attribute's name for something else, which is then left alone."""
+    return isinstance(steps, tuple) and all(
+        isinstance(step, tuple) and list(map(type, step)) == [str, TensorDesc, TensorDesc]
+        for step in steps
+    )
+
+
 def _may_change(variable: Node, surgery: Surgery) -> bool:
     return (
         variable.desc.traits.static_memory
         and len(variable.outputs) == 1
         and not (variable.pinned or variable.name in surgery.named or "value" in variable.attrs)
         and not (effects_of(variable.desc).names or effects_of(variable.desc).references)
-        and isinstance(variable.attrs.get(TRANS_ROAD, ()), tuple)
+        and is_road(variable.attrs.get(TRANS_ROAD, ()))
     )
 
 
