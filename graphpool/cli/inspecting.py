@@ -49,6 +49,7 @@ def passes_command(as_json: bool) -> None:
 
     \b
     Examples:
+      graphpool passes --json
       graphpool compile model.onnx --passes 'fold(max_growth=0),dce'
       graphpool compile model.onnx --skip cse
       graphpool compile model.onnx --passes default,my-pass
