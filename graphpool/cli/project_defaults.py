@@ -123,6 +123,7 @@ def _as_typed(context: click.Context, option: click.Option, value: Any, folder: 
         value = [f"{name}={item}" for name, item in value.items()]
     texts = list(map(str, value)) if isinstance(value, list) else [str(value)]
     if isinstance(option.type, click.Path):
+        texts = [os.fsdecode(text.encode()) for text in texts]
         texts = [os.path.relpath(folder / os.path.expanduser(text)) for text in texts]  # noqa: PTH111
     typed = texts if option.multiple else ",".join(texts)
     try:

@@ -1,4 +1,4 @@
-"""The examples of docs/ci.md and docs/command-line.md run, and pass their own linters."""
+"""The examples of docs/ci.md and docs/command-line.md run, and fit their schemas."""
 
 import os
 import re
@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from tests.batches.support import first_dim, run, save
-from tests.support.environment import PROJECT, missing
+from tests.support.environment import PROJECT
 
 EXAMPLES = PROJECT / "examples" / "ci"
 
@@ -87,16 +87,12 @@ def test_the_gitlab_job(repository, monkeypatch):
 
 
 @pytest.mark.slow
-def test_actionlint_accepts_the_workflow():
-    if not shutil.which("actionlint"):
-        missing("actionlint is not installed")
-    subprocess.run(["actionlint", EXAMPLES / "github.yml"], check=True)
-
-
-@pytest.mark.slow
-def test_gitlab_s_schema_accepts_the_pipeline():
-    checker = sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.gitlab-ci"
-    subprocess.run([*checker, EXAMPLES / "gitlab.yml"], check=True)
+@pytest.mark.parametrize(
+    ("name", "schema"), [("github.yml", "github-workflows"), ("gitlab.yml", "gitlab-ci")]
+)
+def test_the_service_s_schema_accepts_the_example(name, schema):
+    checker = sys.executable, "-m", "check_jsonschema", "--builtin-schema", f"vendor.{schema}"
+    subprocess.run([*checker, EXAMPLES / name], check=True)
 
 
 def test_the_defaults_example():

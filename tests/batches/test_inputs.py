@@ -120,6 +120,13 @@ def test_the_command_line_lies_between_a_manifest_s_defaults_and_its_models():
     assert [e.options["dims"] for e in found] == [{"batch": 5, "seq": 7}, {"batch": 1, "seq": 7}]
 
 
+def test_naming_a_file_overrides_the_pattern_that_also_finds_it():
+    touch("m/a.onnx", "m/b.onnx", "m/README.md", "out/a.onnx")
+    Path("zoo.toml").write_text("models = ['**', {path = 'm/a.onnx', opset = 21}]")
+    found = [(entry.name, entry.options) for entry in entries("zoo.toml")]
+    assert found == [("b.onnx", {}), ("a.onnx", {"opset": 21})]
+
+
 def test_a_dim_that_no_model_has_is_a_typo():
     save("a.onnx"), truncated("cut.onnx")
     done = run("batch", ".", "-o", "out", "--dim", "bacth=1", status=1)
@@ -146,7 +153,7 @@ def test_a_manifest_as_editors_save_it(encoding, line_end):
         ("[defualts]", "did you mean 'defaults'"),
         ("[[models]]\nname = 'a'", "model 1: it needs a path"),
         ("[[models]]\npath = 3", "path must be a file's name"),
-        ("[[models]]\npath = 'x/*.onnx'", "no file matches"),
+        ("[[models]]\npath = 'x/*.onnx'", "no model matches"),
         ("[[models]]\npath = 'a.onnx'\nopsett = 17", "did you mean 'opset'"),
         ("[[models]]\npath = 'a.onnx'\nverify = 'no'", "valid boolean"),
         ("[[models]]\npath = 'a.onnx'\ndim = {batch = -1}", "a.onnx: a dim is a whole number"),

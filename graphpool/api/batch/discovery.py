@@ -1,6 +1,7 @@
-"""Finding the models in a folder."""
+"""Finding the models in a folder, or that match a pattern."""
 
 import codecs
+import glob
 import logging
 import os
 import re
@@ -34,8 +35,27 @@ def models_in(folder: Path, output_folder: Path) -> list[Path]:
         ]
         paths = (Path(parent, name) for name in files if not _NOT_SEARCHED.fullmatch(name))
         found += filter(is_model_name, paths)
-    compiled = set(map(default_output, found))
-    return list(filter(_reads_like_a_model, sorted(set(found) - compiled)))
+    return _sources_among(set(found))
+
+
+def models_matching(pattern: str, folder: Path, output_folder: Path) -> list[Path]:
+    """The same for a pattern, which may also match folders."""
+    written = output_folder.resolve()
+    holds_inputs = folder.resolve().is_relative_to(written)
+    found: set[Path] = set()
+    for match in glob.iglob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207 - may be absolute
+        path = folder / match
+        if not holds_inputs and Path(os.path.realpath(path)).is_relative_to(written):
+            continue
+        if path.is_dir():
+            found.update(models_in(path, output_folder))
+        elif is_model_name(path):
+            found.add(path)
+    return _sources_among(found)
+
+
+def _sources_among(paths: set[Path]) -> list[Path]:
+    return list(filter(_reads_like_a_model, sorted(paths - set(map(default_output, paths)))))
 
 
 def _reads_like_a_model(path: Path) -> bool:

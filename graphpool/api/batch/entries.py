@@ -71,19 +71,23 @@ def _manifest_of(inputs: Sequence[Path], folder: Path) -> Manifest:
 
 def _files(listed: Listed, folder: Path) -> list[Listed]:
     if os.path.isdir(listed.path):  # noqa: PTH112 - `Path.is_dir` raises in a forbidden folder
-        return [listed._replace(path=path) for path in models_in(listed.path, folder)]
+        return [
+            listed._replace(path=path, is_found=True) for path in models_in(listed.path, folder)
+        ]
     if not is_model_name(listed.path) and not os.path.lexists(listed.path):
         raise InputError(f"there is no file or folder {listed.path}")
     return [listed]
 
 
 def _without_repeats(files: list[Listed]) -> list[Listed]:
-    """A file that is listed again with other options is a variant. Otherwise it counts once."""
+    """Naming a file overrides what a folder says of it. With a new name, it is a variant."""
+    named = {_place(file.path) for file in files if not file.is_found and file.output is None}
     said: defaultdict[str, list[object]] = defaultdict(list)
     kept = []
     for file in files:
-        if file[1:] not in (earlier := said[_place(file.path)]):
-            earlier.append(file[1:])
+        place, what = _place(file.path), (file.options, file.output)
+        if not (file.is_found and place in named) and what not in said[place]:
+            said[place].append(what)
             kept.append(file)
     return kept
 

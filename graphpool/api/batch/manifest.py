@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from graphpool.api.batch.discovery import models_matching
 from graphpool.api.batch.options import PER_MODEL_FILES, BatchOptions
 from graphpool.api.settings import read_toml, respelled
 from graphpool.graphcore.errors import InputError, unknown_name
@@ -24,6 +25,8 @@ class Listed(NamedTuple):
     options: Mapping[str, Any] = {}
     output: str | None = None
     """Within the output folder. Without a model's extension, it gets the usual one."""
+    is_found: bool = False
+    """In a folder or by a pattern, rather than named."""
 
 
 class Manifest(NamedTuple):
@@ -73,10 +76,10 @@ def _listed(table: object, folder: Path, output_folder: Path) -> list[Listed]:
     path = _path(folder, text)
     if os.path.lexists(path) or not glob.has_magic(text):
         return [Listed(path, options, output)]
-    matches = sorted(glob.glob(text, root_dir=folder, recursive=True))  # noqa: PTH207 - may be absolute
+    matches = models_matching(text, folder, output_folder)
     if not matches:
-        raise InputError(f"no file matches {text!r} in {folder}")
-    return [Listed(folder / match, options, output) for match in matches]
+        raise InputError(f"no model matches {text!r} in {folder}")
+    return [Listed(match, options, output, is_found=True) for match in matches]
 
 
 def _one_of(options: dict[str, Any], name: str, synonym: str) -> str | None:
@@ -112,7 +115,7 @@ def _validator(name: str) -> TypeAdapter[Any]:
 def _text(name: str, value: object) -> str:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise InputError(f"{name} must be a file's name in quotes, not {value!r}")
-    return value
+    return os.fsdecode(value.encode())  # File names are UTF-8 even where the locale is not.
 
 
 def _path(folder: Path, text: str) -> Path:

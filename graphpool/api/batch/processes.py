@@ -1,5 +1,6 @@
 """Forked processes that each do one task at a time, so that a crash takes only that task along."""
 
+import gc
 import json
 import multiprocessing
 import signal
@@ -118,6 +119,7 @@ class Crew:
 
 
 def _serve(work: Callable[[int, Line], Any], line: Line, inherited: list[Connection]) -> None:
+    gc.freeze()  # Scanning what was inherited would copy it, page by page.
     # Only then does the line close when the parent dies, however that happens.
     for connection in inherited:
         connection.close()
