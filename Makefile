@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: help demo test test-slow soak bench-pool bench-reservation bench-plans fuzz lint bench lock
+.PHONY: help demo test test-slow test-tensorflow soak bench-pool bench-reservation bench-plans fuzz lint bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -21,6 +21,9 @@ test: $(VENV)/dev.installed ## Run the tests; ARGS="-k fold" goes to pytest
 
 test-slow: $(VENV)/dev.installed ## Run the long tests that `make test` leaves out
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal -m slow $(ARGS)
+
+test-tensorflow: $(VENV)/dev.installed $(VENV)/tensorflow.installed ## Train compiled graphs in TensorFlow
+	$(BIN)/python -m pytest -m tensorflow tests/tensorflow_graphs/running $(ARGS)
 
 fuzz: $(VENV)/dev.installed ## Compare 20,000 random graphs before and after; ARGS="--seeds 0:500"
 	$(BIN)/python -m tests.fuzz --seeds 0:20000 --jobs $$(getconf _NPROCESSORS_ONLN) $(ARGS)
@@ -46,14 +49,15 @@ bench-reservation: $(VENV)/dev.installed ## Time the VarManager beside plain wri
 bench-plans: $(VENV)/dev.installed ## Measure how tight the arenas are, and what planning costs
 	@$(BIN)/python -m benchmarks.plans
 
-# All three sets go into one environment, so they are cut from one resolution. It starts from the
+# All the sets go into one environment, so they are cut from one resolution. It starts from the
 # present pins, which therefore move only when they have to.
 lock: | $(BIN)/uv ## Pin requirements/ from pyproject.toml; ARGS=--upgrade takes newer versions
 	cat requirements/*.txt | sort -u > $(VENV)/pins.txt
-	$(PIN) --all-extras --group dev --group bench $(ARGS) -o $(VENV)/pins.txt
+	$(PIN) --all-extras --group dev --group bench --group tensorflow $(ARGS) -o $(VENV)/pins.txt
 	$(PIN) -c $(VENV)/pins.txt -o requirements/runtime.txt
 	$(PIN) -c $(VENV)/pins.txt --all-extras --group dev -o requirements/dev.txt
 	$(PIN) -c $(VENV)/pins.txt --all-extras --group bench -o requirements/bench.txt
+	$(PIN) -c $(VENV)/pins.txt --all-extras --group tensorflow -o requirements/tensorflow.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -53,14 +53,15 @@ _OTHER_PURE = """
     TensorListLength TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem
     TensorListStack AvgPool3D AvgPool3DGrad Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2
     EuclideanNorm InTopKV2 LRN LRNGrad MaxPool3D MaxPool3DGrad StatelessRandomGetKeyCounter
-    UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd ReverseSequence
+    UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd ReverseSequence OptionalNone
 """
 # Their kernels hand an input's buffer on when there is nothing to do, or for an aligned slice.
 _FORWARDING = f"""
     AddN BroadcastTo Cast ConcatV2 MirrorPad Pack Pad PadV2 ReverseV2 Select SelectV2 Slice Split
     SplitV StridedSlice Tile Transpose Unpack Einsum MatrixBandPart TensorScatterAdd
     TensorScatterUpdate Cumprod Cumsum TopKV2 TensorListFromTensor TensorListGetItem
-    TensorListPopBack TensorListPushBack TensorListSetItem {REDUCTIONS}
+    TensorListPopBack TensorListPushBack TensorListSetItem OptionalFromValue OptionalGetValue
+    {REDUCTIONS}
 """
 
 FACTS: list[tuple[str, dict[str, Any]]] = [
@@ -127,6 +128,7 @@ _OUTPUTS = {
     "FusedBatchNormGradV3": f"{_GRADIENTS} reserve_space_4 reserve_space_5",
     "HcomBroadcast IdentityN StatelessWhile While": "output*T",
     "Merge RefMerge": "output value_index",
+    "OptionalGetValue": "components*output_types",
     "ShapeN": "output*N",
     "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits": "loss backprop",
     "Split SplitV": "output*num_split",

@@ -1,5 +1,7 @@
 """How a TensorFlow graph is held in the IR, apart from its ops' facts."""
 
+from collections import Counter
+from collections.abc import Iterable
 from itertools import count
 
 from graphpool.graphcore.ir.anchors import OutAnchor
@@ -57,6 +59,13 @@ def variable_name(node: Node) -> str:
 def copy_name(function: str, number: int) -> str:
     """Of the subgraph for a function's first call, its second and so on."""
     return function if number == 1 else f"{function}{COPY_MARK}{number}"
+
+
+def shared_functions(graphs: Iterable[Graph]) -> set[Graph]:
+    """Those that are one of several copies of a function."""
+    functions = [graph for graph in graphs if graph.attrs.get(ROLE) == FUNCTION]
+    copies = Counter(graph.name.partition(COPY_MARK)[0] for graph in functions)
+    return {graph for graph in functions if copies[graph.name.partition(COPY_MARK)[0]] > 1}
 
 
 def unused_name(graph: Graph, stem: str) -> str:

@@ -37,6 +37,9 @@ def link(
         _adopt_new_nodes(graph)
         gather_loops(graph)
         graph.reorder(running_order(graph))
+    # The caller writes these before the first step, and their bytes are free from the second.
+    unread = [node for node in root if node.desc.traits.data and not node.out_data_nodes()]
+    root.reorder([*dict.fromkeys([*(node for node in unread if not node.in_nodes()), *root])])
     if any(COPY_MARK in graph.name for graph in root.subgraphs):
         root = unflatten(_with_copies_renumbered(flatten(root)))
     plan = partial(assign_memory, root, job.weights, job.weight_sizes, job.options.max_shapes)

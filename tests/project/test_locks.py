@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from tests.support.environment import PROJECT
 
 SETTINGS = tomllib.loads((PROJECT / "pyproject.toml").read_text())
-SETS = ["runtime", "dev", "bench"]
+SETS = ["runtime", "dev", "bench", "tensorflow"]
 
 
 def pins(name):

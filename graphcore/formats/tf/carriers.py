@@ -22,14 +22,15 @@ def load(path: Path) -> Message:
     try:
         data = path.read_bytes()
         if kind == ".pbtxt":
-            text_format.Parse(data.decode(), meta.graph_def)
+            text_format.Parse(data.decode("utf-8-sig"), meta.graph_def)
         else:
             (meta if kind == ".meta" else meta.graph_def).ParseFromString(data)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
         wanted = "MetaGraphDef" if kind == ".meta" else "GraphDef"
-        raise InputError(f"{path} is not a {wanted}: {str(error)[:200]}{hint}") from error
+        cause = "it is damaged or cut short" if isinstance(error, DecodeError) else str(error)
+        raise InputError(f"{path} is not a {wanted}: {cause[:200]}{hint}") from error
     if not meta.graph_def.node:
         raise InputError(f"{path} holds no TensorFlow graph, or one with no nodes{hint}")
     return meta
@@ -52,7 +53,7 @@ def mentioned_texts(meta: Message) -> Iterator[str]:
 
     A collection may hold messages of any type, so each string is also tried as a message.
     """
-    pending = [(field.data, 0) for field in UnknownFieldSet(meta)]
+    pending = [(data, 0) for data in _unknown_fields(meta)]
     for data, depth in pending:
         if not isinstance(data, bytes) or depth > MAX_NESTING:
             continue
@@ -61,4 +62,9 @@ def mentioned_texts(meta: Message) -> Iterator[str]:
             message = Opaque.FromString(data)
         except DecodeError:
             continue
-        pending += [(field.data, depth + 1) for field in UnknownFieldSet(message)]
+        pending += [(inner, depth + 1) for inner in _unknown_fields(message)]
+
+
+def _unknown_fields(message: Message) -> list[object]:
+    fields = UnknownFieldSet(message)
+    return [fields[index].data for index in range(len(fields))]

@@ -131,7 +131,7 @@ class GraphReader:
         """The function in each slot. Its attribute is taken out, since names stay behind."""
         if node.op in self.functions:
             return {"f": node.op}
-        slots = {}
+        slots: dict[str, str] = {}
         for key in _SLOTS.get(traits_of(f"{TF}.{op_type}", 0, 0).control, ()):
             if key not in stated:
                 raise InputError(f"it lacks the attribute {key!r}")

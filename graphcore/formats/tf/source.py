@@ -37,12 +37,12 @@ class TensorFlowSource:
     def declared_types(self) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
         """A GraphDef declares no outputs."""
         nodes = zip(self.model.root.names, self.model.root.descs, strict=True)
-        return [(name, _type_text(desc)) for name, desc in nodes if desc.traits.data], []
+        return [(name, _type_text(desc)) for name, desc in nodes if _is_fed(desc)], []
 
     def placeholder_shapes(self) -> dict[str, tuple[int, ...]]:
         """Of those whose rank is known, with -1 for a dynamic dim."""
         nodes = zip(self.model.root.names, self.model.root.descs, strict=True)
-        stated = {name: desc.attrs.get("shape") for name, desc in nodes if desc.traits.data}
+        stated = {name: desc.attrs.get("shape") for name, desc in nodes if _is_fed(desc)}
         shapes = {name: s.shape for name, s in stated.items() if isinstance(s, TensorDesc)}
         return {name: shape for name, shape in shapes.items() if shape != UNKNOWN_RANK}
 
@@ -68,6 +68,10 @@ class TensorFlowSource:
 
     def _written(self, compiled: FlatModel) -> Message:
         return Writer(self.originals, self.attributes).write(self.meta, compiled)
+
+
+def _is_fed(desc: OpDesc) -> bool:
+    return desc.traits.data or desc.traits.fed
 
 
 def _type_text(desc: OpDesc) -> str:

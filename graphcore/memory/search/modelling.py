@@ -6,6 +6,7 @@ from itertools import islice
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
+from graphpool.graphcore.ir.tensorflow import shared_functions
 from graphpool.graphcore.memory.schedule import running_order
 from graphpool.graphcore.memory.search.orders import Block, Order, OrderProblem
 from graphpool.graphcore.memory.search.precedence import is_fence, precedences
@@ -22,7 +23,8 @@ def fullest_graphs(usage: Usage, most: int) -> list["GraphModel"]:
     for node, step in schedule.start.items():
         peaks[node.graph] = max(peaks.get(node.graph, 0), *live[step : schedule.end[node]])
     graphs = sorted(filter(peaks.__getitem__, peaks), key=peaks.__getitem__, reverse=True)
-    models = (GraphModel(graph, usage, live, looping) for graph in graphs)
+    copies = shared_functions(peaks)  # They are written as one, so their order must stay one.
+    models = (GraphModel(graph, usage, live, looping) for graph in graphs if graph not in copies)
     return list(islice((model for model in models if model.has_choice), most))
 
 

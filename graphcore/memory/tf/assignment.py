@@ -13,6 +13,7 @@ from graphpool.graphcore.memory.output_sizes import require_addressable
 from graphpool.graphcore.memory.plan import Alias
 from graphpool.graphcore.memory.schedule import Schedule
 from graphpool.graphcore.memory.static import StaticTensor
+from graphpool.graphcore.memory.tf.schedule import FrameSchedule
 from graphpool.graphcore.memory.tf.sizes import largest_sizes
 from graphpool.graphcore.memory.tf.variables import (
     broadcast_variables,
@@ -33,7 +34,7 @@ def assign_memory(
 ) -> Assignment:
     statics = static_tensors(root, weights, weight_sizes)
     aliases, stand_ins = variable_aliases(statics), dict(_stand_ins(root))
-    sizes, schedule = largest_sizes(root, max_shapes), Schedule(root)
+    sizes, schedule = largest_sizes(root, max_shapes), FrameSchedule(root)
     carried = _carried_variables(schedule, statics, sizes)
     sizes |= {buffer: variable.desc.size for buffer, variable in carried.items()}
     require_addressable(schedule.nodes, sizes)

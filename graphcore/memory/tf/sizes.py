@@ -1,6 +1,6 @@
 """The most bytes that each output of a TensorFlow model can take."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from math import prod
 
@@ -27,15 +27,17 @@ def largest_sizes(
     annotate_model(root, Inference(0), for_rewriting=False)
     bounds = _Bounds()
     sizes: dict[OutAnchor, int] = {}
-    for node in root.all_nodes():
-        if node.desc.traits.data and node.graph is root:
+    for node in _after_their_functions(root):
+        if (node.desc.traits.data or node.desc.traits.fed) and node.graph is root:
             bounds.limit(node.outputs[0], max_shapes.get(node.name, ()))
         elif node.type == "Unique" and node.inputs:
             bounds.limit(node.outputs[0], map(bounds.of, node.in_data_peers()[0].fact.shape or ()))
         elif node.type == "Where" and node.inputs:
             bounds.limit(node.outputs[0], [bounds.elements(node.in_data_peers()[0].fact)])
         for value in node.outputs:
-            if node.type == "BroadcastGradientArgs":
+            if choices := _choices(value):
+                bounds.limit(value, bounds.widest([choice.fact for choice in choices]))
+            elif node.type == "BroadcastGradientArgs":
                 bounds.limit(value, [MAX_RANK])
             size = bounds.bytes(value.fact)
             if size is None and not value.index and value.fact.dtype not in _ON_THE_HEAP:
@@ -43,6 +45,26 @@ def largest_sizes(
             if size is not None:
                 sizes[value] = size
     return sizes
+
+
+def _after_their_functions(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes():
+        for body in filter(None, node.subgraphs):
+            yield from _after_their_functions(body)
+        yield node
+
+
+def _choices(value: OutAnchor) -> list[OutAnchor]:
+    """For the result of a conditional, what each branch gives."""
+    node, traits = value.node, value.node.desc.traits
+    if traits.dataflow == "merge" and not value.index:
+        is_loop = any(other.desc.traits.back_edge for other in node.in_data_nodes())
+        return [] if is_loop else node.in_data_peers()
+    if traits.control not in ("if", "case"):
+        return []
+    sinks = [body.last_node for body in node.subgraphs if body and body.last_node]
+    results = [result for sink in sinks if (result := sink.operand(value.index))]
+    return results if len(results) == len(node.subgraphs) else []
 
 
 def _size_of_operand(node: Node, sizes: Mapping[OutAnchor, int]) -> int | None:
@@ -66,7 +88,12 @@ class _Bounds:
         for dim, most in zip(value.fact.shape or (), largest, strict=False):
             for number in () if dim is None or most is None else symbols_of(dim):
                 if dim == symbol(number) and most is not None:
-                    self._limits[number] = most
+                    self._limits.setdefault(number, most)
+
+    def widest(self, facts: Sequence[Fact]) -> Iterator[int | None]:
+        for dims in zip(*(fact.shape or () for fact in facts), strict=False):
+            known = [dim for dim in map(self.of, dims) if dim is not None]
+            yield max(known) if len(known) == len(facts) else None
 
     def elements(self, fact: Fact) -> int | None:
         dims = [dim for dim in map(self.of, fact.shape or ()) if dim is not None]

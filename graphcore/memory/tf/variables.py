@@ -85,7 +85,7 @@ def _variable_behind(value: OutAnchor | None) -> Node | None:
             value = node.operand(0)
         else:
             return None
-    return value and value.node
+    return None if value is None else value.node
 
 
 def _variable_assigned(received: OutAnchor) -> Node | None:

@@ -70,7 +70,7 @@ def _changes_nothing(node: Node, surgery: Surgery) -> bool:
     if op_type in _GRADIENT_MARKS:  # A function may yet be differentiated, at run time.
         return surgery.role == FETCHED
     if op_type == "Cast":
-        return node.attrs.get("SrcT") == node.attrs.get("DstT")
+        return node.attrs.get("SrcT") is node.attrs.get("DstT")
     if op_type == "Transpose":
         return _is_in_order(integers(node.operand(1)))
     if op_type in ("Max", "Mean", "Min", "Prod", "Sum"):

@@ -61,7 +61,7 @@ class Surgery:
                 return None
             if source.desc.traits.constant and len(source.in_control_nodes()) <= _FEW:
                 found += source.in_control_nodes()
-            elif source.desc.traits.dataflow != "switch":
+            elif source.desc.traits.dataflow != "switch" and not source.subgraphs:
                 found.append(source)
             elif pivot := self._pivot(value, node):
                 found.append(pivot)
@@ -70,7 +70,8 @@ class Surgery:
         return list(dict.fromkeys(found))
 
     def _pivot(self, branch: OutAnchor, besides: Node) -> Node | None:
-        """A control edge from a `Switch` is live in both branches, and its `Identity`'s in one."""
+        """An `Identity` to wait for, where the node will not do. A control edge from a `Switch` is
+        live in both branches, and one from an inlined call does not wait for the call's results."""
         for node in (consumer.node for consumer in branch.peers):
             is_plain = node.type == "Identity" and not (node.pinned or node.in_control_nodes())
             if is_plain and node is not besides:
@@ -158,8 +159,10 @@ def _is_needed(node: Node) -> bool:
 
 
 def obeys_control_inputs(node: Node) -> bool:
-    """A `Merge` runs even if one is dead, and a function's results can have none."""
-    return node.desc.traits.dataflow not in ("merge", "trigger") and not node.desc.traits.sink
+    """Whether one acts on it as on an operand. A `Merge` runs even if one is dead, an inlined call
+    may not need that operand, and a function's results can have none."""
+    traits = node.desc.traits
+    return traits.dataflow not in ("merge", "trigger") and not traits.sink and not node.subgraphs
 
 
 def wait_for(node: Node, predecessors: Iterable[Node]) -> None:

@@ -179,8 +179,10 @@ def pad(call: Call) -> Answer:
 @rule("DynamicStitch")
 def dynamic_stitch(call: Call) -> Answer:
     count = len(call.inputs) // 2
-    places = [place for index in range(count) for place in call.numbers(index)]
     item = call.shape(count)[known(call.fact(0).rank) :]
+    if any(call.fact(index).value is None for index in range(count)):
+        return None, *item
+    places = [place for index in range(count) for place in call.numbers(index)]
     shape = (max(places, default=-1) + 1, *item)
     if item or min(places, default=0) < 0 or len(set(places)) != shape[0]:
         return shape

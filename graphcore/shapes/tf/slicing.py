@@ -26,7 +26,7 @@ def slice_(call: Call) -> Answer:
     if call.fact(1).value is None:
         return tuple(shape)
 
-    def cut(array: np.ndarray) -> Any:
+    def cut(array: Any) -> Any:
         spans = zip(starts, shape, strict=True)
         return array[(*(slice(start, start + known(count)) for start, count in spans), ...)]
 

@@ -116,6 +116,16 @@ def tensor_array(call: Call) -> list[Answer]:
     return [(2,), ()]
 
 
+@rule("OptionalGetValue", None)
+def optional_contents(call: Call) -> list[Answer]:
+    """The kernel checks both against its attributes."""
+    stated = zip(call.attr("output_types", tuple), call.attr("output_shapes", tuple), strict=True)
+    return [
+        Fact(dtype, stated_shape(shape)) if isinstance(dtype, DType) else None
+        for dtype, shape in stated
+    ]
+
+
 @rule("StackPushV2")
 def push(call: Call) -> Answer:
     return call.fact(1).shape
@@ -150,7 +160,12 @@ def same_list(call: Call) -> Answer:
 
 def _item(call: Call, index: int) -> Shape:
     element = call.fact(0).element
-    return agreed([element and element.shape, _item_shape(call, index)])
+    return agreed([element.shape if element else None, _item_shape(call, index)])
+
+
+@rule("TensorListElementShape", typed("shape_type"))
+def element_shape(call: Call) -> Answer:
+    return (len(known(known(call.fact(0).element).shape)),)
 
 
 @rule("TensorListGetItem", _ITEM)

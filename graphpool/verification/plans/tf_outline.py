@@ -59,6 +59,8 @@ class _Reader:
                 body.results = reads
             elif node.desc.traits.data:
                 body.inputs += [] if node in borrowed else writes
+            elif writes and writes[0].stored:
+                body.stored += writes
             else:
                 for value in writes:
                     value.may_reuse = {values[source]: why for source, why in _reusable(node)}

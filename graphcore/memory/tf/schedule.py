@@ -1,0 +1,25 @@
+"""The steps of a TensorFlow model."""
+
+from collections.abc import Hashable
+
+from graphpool.graphcore.ir.frames import frames_of
+from graphpool.graphcore.memory.schedule import Schedule
+
+
+class FrameSchedule(Schedule):
+    """Each trip runs a whole frame, with those of its nodes that no back edge reaches."""
+
+    def repeated_ranges(self) -> list[tuple[int, int]]:
+        spans: dict[Hashable, tuple[int, int]] = {}
+        for graph in self.graph_end:
+            for node, frame in frames_of(graph).items():
+                if frame:
+                    first, _ = spans.get((graph, frame[0]), (self.start[node], 0))
+                    spans[graph, frame[0]] = first, self.end[node]
+        ranges: list[tuple[int, int]] = []
+        for lower, upper in sorted([*super().repeated_ranges(), *spans.values()]):
+            if ranges and lower < ranges[-1][1]:
+                ranges[-1] = ranges[-1][0], max(upper, ranges[-1][1])
+            else:
+                ranges.append((lower, upper))
+        return ranges
