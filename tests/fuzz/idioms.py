@@ -8,6 +8,7 @@ from tests.fuzz.layout import (
     _END,
     cast,
     joined,
+    padded,
     reshaped,
     resized,
     size_of,
@@ -56,7 +57,7 @@ def other_layout(b):
     order = b.random.sample(range(x.rank), x.rank)
     values = [transposed(b, x, order)]
     for _ in range(b.choice(1, 2, 3, 5)):
-        y, kind = b.choice(values[-1], *values), b.choice(0, 1, 2, 3, 4)
+        y, kind = b.choice(values[-1], *values), b.choice(*range(8))
         axis = b.axis(y.rank)
         if kind == 0:
             y = b.op(b.choice("Neg", "Abs"), y)
@@ -68,12 +69,31 @@ def other_layout(b):
             y = b.binary("Add", y, b.choice(other, other, *values))
         elif kind == 3:
             y = joined(b, [y, b.choice(y, b.like(y.dtype, resized(y, axis, 2)))], axis)
+        elif kind == 4 and y.dtype in FLOATS:
+            mode = b.choice(None, "edge", "reflect")
+            y = padded(b, y, [b.choice(0, 0, 1) for _ in range(2 * y.rank)], mode)
+        elif kind == 5 and y.dtype in FLOATS:
+            axes = b.random.sample(range(y.rank), b.choice(1, 2))
+            y = reduced(b, b.choice("ReduceSum", "ReduceMean"), y, axes, keep=b.chance(0.7))
+            need(y.rank == x.rank)
+        elif kind == 6 and y.dtype == "float32":
+            y = b.op("Softmax", y, axis=b.spelt(axis, y.rank))
         elif (size := static(y.shape[axis]) or 0) > 1:
             y = sliced(b, y, [(axis, 0, 1, 1)]), sliced(b, y, [(axis, 1, size, 1)])
             y = b.choice(y[0], joined(b, y[::-1], axis))
         values.append(y)
     ends = [value for value in values[1:-1] if b.chance(0.3)] + values[-1:]
-    return [transposed(b, value, np.argsort(order).tolist()) for value in ends][-1]
+    back = np.argsort(order).tolist() if b.chance(0.8) else order
+    return [transposed(b, value, back) for value in ends][-1]
+
+
+@motif(1)
+def folded_batches(b):
+    x = b.pick(FLOATS, (4, 5))
+    z = b.like(x.dtype, (*b.choice(x.shape[:-2], x.shape[-3::-1]), x.shape[-1], 2))
+    batch = product(x.shape[:-2])
+    x3, z3 = (reshaped(b, value, (batch, *value.shape[-2:])) for value in (x, z))
+    return reshaped(b, b.op("MatMul", x3, z3, shape=(batch, x.shape[-2], 2)), (*x.shape[:-1], 2))
 
 
 @motif(2)

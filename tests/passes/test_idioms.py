@@ -47,6 +47,33 @@ CASES = [
         "Transpose Add Transpose",
     ),
     case(
+        "ops with axes in the other layout",
+        IMAGE,
+        f"p = {IN}(x) q = Pad(p, pads) s = Slice(q, a1, end, a2) m = ReduceMean<axes=[2,3]>(s) "
+        f"g = Softmax<axis=1>(m) t = Mul(s, g) y = {OUT}(t)",
+        "Pad Slice ReduceMean Softmax Mul",
+        END + ", int64[8] pads = {0,0,1,2,0,1,0,3}",
+    ),
+    case(
+        "a norm keeps its layout",
+        IMAGE,
+        f"p = {IN}(x) m = ReduceMean<axes=[-1]>(p) t = Sub(p, m) y = {OUT}(t)",
+        "Transpose ReduceMean Sub Transpose",
+    ),
+    case(
+        "pooling after a Transpose",
+        IMAGE.replace("?,?,?,?", "?,?"),
+        f"p = {IN}(x) y = ReduceMean<axes=[2,3], keepdims=0>(p)",
+        "ReduceMean",
+    ),
+    case(
+        "batches folded for a product",
+        "(float[2,3,4,5] x, float[2,3,5,4] z) => (float[?,?,?,?] y)",
+        "p = Reshape(x, s) q = Reshape(z, t) m = MatMul(p, q) y = Reshape(m, u)",
+        "MatMul",
+        "int64[3] s = {6,4,5}, int64[3] t = {6,5,4}, int64[4] u = {2,3,4,4}",
+    ),
+    case(
         "heads split in two steps",
         "(float[5,b,8] x) => (float[?,?,?,?] y)",
         "r = Reshape(x, s) t = Transpose<perm=[1,0,2]>(r) y = Reshape(t, u)",

@@ -105,6 +105,24 @@ class Gemm(Fusion):
             rewriter.replace(node.outputs[0], value)
 
     @rule("Reshape")
+    def folded_batches(self, node: Node, rewriter: Rewriter) -> None:
+        """MatMul takes any number of batch dims, so they need not be folded into one for it."""
+        product, shape = private_producer(node.operand(0), "MatMul"), node.outputs[0].fact.shape
+        if product is None or shape is None or len(shape) < 3 or None in shape:
+            return
+        sources = []
+        for value in product.in_data_peers():
+            view, folded = producer(value, *VIEWS), value.fact.shape or ()
+            source = view and view.operand(0)
+            is_batches = len(folded) == 3 and folded[0] == _count(shape[:-2])
+            if source is None or not is_batches or source.fact.shape != shape[:-2] + folded[1:]:
+                return
+            sources.append(source)
+        if (product.outputs[0].fact.shape or ())[1:] == shape[-2:] and may_fuse(rewriter, product):
+            direct = successor(rewriter, product, product.desc, [*sources], node)
+            rewriter.replace(node.outputs[0], direct.outputs[0])
+
+    @rule("Reshape")
     def shared_rows(self, node: Node, rewriter: Rewriter) -> None:
         """Layers whose results are reshaped anyway become Gemms on one matrix of their input."""
         addition = private_producer(node.operand(0), "Add")
@@ -113,7 +131,7 @@ class Gemm(Fusion):
         shape = None if source is None else source.fact.shape
         if source is None or shape is None or len(shape) < 3 or len(source.peers) > _MAX_READERS:
             return
-        matrix = math.prod(dim for dim in shape[:-1] if dim is not None), shape[-1]
+        matrix = _count(shape[:-1]), shape[-1]
         width = shape[-1]
         if node.desc.version >= _HAS_ATTENTION or None in shape or not isinstance(width, int):
             return
@@ -136,6 +154,10 @@ class Gemm(Fusion):
             result = viewed_as(rewriter, view, fused.outputs[0], view.outputs[0].fact.shape or ())
             assert result is not None
             rewriter.replace(view.outputs[0], result)
+
+
+def _count(dims: Shape) -> Dim:
+    return math.prod(dim for dim in dims if dim is not None)
 
 
 def _layer_of(product: Node, rows: Dim, rewriter: Rewriter) -> tuple[Node, OutAnchor, Node] | None:

@@ -9,44 +9,62 @@ from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.limits import LARGE_WEIGHT_BYTES
 from graphpool.graphcore.op_facts import ONNX
-from graphpool.graphcore.passes.base import Pass
-from graphpool.graphcore.passes.fusions.fusion import may_fuse
+from graphpool.graphcore.passes.base import Pass, rule
+from graphpool.graphcore.passes.fusions.fusion import may_fuse, successor
 from graphpool.graphcore.passes.fusions.recipes import reshaped, transposed
+from graphpool.graphcore.passes.onnx.axes import SUMS, reduced_axes, restated
 from graphpool.graphcore.passes.onnx.transposes import inverse, order_of
-from graphpool.graphcore.passes.queries import constant, is_rewritable
+from graphpool.graphcore.passes.queries import constant, is_rewritable, private_producer
 from graphpool.graphcore.passes.rewriter import Operand, Rewriter
-
-_ALONG_AN_AXIS = ("Concat", "Split")
 
 
 @dataclass(frozen=True)
 class Layouts(Pass):
-    """Run elementwise ops, Concat and Split in the layout around them, where Transposes then go.
+    """Run a stretch of ops in the layout around it, where Transposes then go.
 
     `Transpose(Relu(Transpose(a) + Transpose(b) + c))` becomes `Relu(a + b + c')`, over any number
-    of ops. It declines next to quantisation, and unless fewer Transposes are left.
+    of elementwise ops, Concat, Split, Slice, Pad, Softmax, sums and means. It declines next to
+    quantisation, and unless fewer Transposes are left.
     """
 
     name: ClassVar[str] = "layouts"
+    exact: ClassVar[bool] = False
+
+    @rule(*SUMS)
+    def reduced_away(self, node: Node, rewriter: Rewriter) -> None:
+        """The order of the axes that a reduction removes does not show in its result."""
+        transpose, axes = private_producer(node.operand(0), "Transpose"), reduced_axes(node)
+        order = transpose and order_of(transpose)
+        if not (transpose and order and axes) or node.attrs.get("keepdims", 1):
+            return
+        left = [source for axis, source in enumerate(order) if axis not in axes]
+        if left == sorted(left) and may_fuse(rewriter, transpose) and (op := restated(node, order)):
+            copy = successor(
+                rewriter, node, op.desc, [transpose.operand(0), *op.operands[1:]], node
+            )
+            rewriter.replace(node.outputs[0], copy.outputs[0])
 
     def sweep(self, rewriter: Rewriter) -> None:
-        for graph in rewriter.root.all_graphs():
+        # A unit may hold half of what a fusion is yet to match, so this waits for the merge.
+        for graph in () if rewriter.weights is None else rewriter.root.all_graphs():
             for region in _regions(graph, rewriter):
                 if region.saving() > 0:
                     region.move(rewriter)
 
 
 def _regions(graph: Graph, rewriter: Rewriter) -> list["_Region"]:
-    """Connected nodes that lie between a Transpose and its inverse."""
+    """Connected nodes that lie between Transposes, or where equal ones meet."""
     orders: dict[Node, list[int]] = {}
     pending = []
     for node in graph:
         if node.desc.type == "Transpose" and (order := _own_order(node)):
             source = node.in_data_nodes()[0]
-            if source.type != "Transpose" and orders.get(source) == inverse(order):
+            if source in orders and source.type != "Transpose":
                 pending.append(source)
-        elif node in orders and _is_movable(node, len(orders[node]), rewriter):
+        elif node in orders and _is_movable(node, orders[node], rewriter):
             order = orders[node]
+            if sum(orders.get(source) == order for source in node.in_data_nodes()) > 1:
+                pending.append(node)
         else:
             orders.pop(node, None)
             continue
@@ -89,14 +107,15 @@ def _own_order(node: Node) -> list[int] | None:
 
 def _laid_out(node: Node) -> list[OutAnchor]:
     """The operands whose axes are those of the result."""
-    operands = node.in_data_peers()[: 1 if node.type == "Split" else None]
-    return operands if node.type in _ALONG_AN_AXIS else [v for v in operands if v.fact.shape != ()]
+    operands = node.in_data_peers()
+    if node.desc.traits.elementwise:
+        return [value for value in operands if value.fact.shape != ()]
+    return operands if node.type == "Concat" else operands[:1]
 
 
-def _is_movable(node: Node, rank: int, rewriter: Rewriter) -> bool:
-    desc = node.desc
-    is_known = desc.domain == ONNX and desc.traits.pure
-    if not is_known or not (desc.traits.elementwise or desc.type in _ALONG_AN_AXIS):
+def _is_movable(node: Node, order: list[int], rewriter: Rewriter) -> bool:
+    desc, rank = node.desc, len(order)
+    if desc.domain != ONNX or not desc.traits.pure or restated(node, order) is None:
         return False
     if any(output.fact.rank != rank for output in node.outputs) or not may_fuse(rewriter, node):
         return False
@@ -130,22 +149,22 @@ class _Region:
                 saved -= 1
         for value in (value for node in self.nodes for value in node.outputs):
             outside = [port.node for port in value.peers if port.node not in self.nodes]
-            undoing = sum(_own_order(reader) == self._back for reader in outside)
-            saved += undoing - (undoing < len(outside))
+            others = [reader for reader in outside if _own_order(reader) != self._back]
+            merges = len(others) == 1 and _own_order(others[0]) is not None
+            saved += len(outside) - len(others) - (bool(others) and not merges)
         return saved
 
     def move(self, rewriter: Rewriter) -> None:
         moved: dict[OutAnchor, Operand] = {}
         for node in self.nodes:
-            desc, laid_out = node.desc, _laid_out(node)
+            op, laid_out = restated(node, self._order), _laid_out(node)
+            assert op is not None
             for value in laid_out:
                 if value not in moved:
                     moved[value] = self._entering(value, node, rewriter)
-            if node.type in _ALONG_AN_AXIS:
-                desc = desc.with_attrs(axis=self._order[node.attrs.get("axis", 0)])
-            operands = [moved[v] if v and v in laid_out else v for v in node.operands()]
-            copy = rewriter.add(node, desc, operands)
-            copy.name = node.name
+            inputs = {value: moved[value] for value in laid_out}
+            operands = [inputs.get(v, v) if isinstance(v, OutAnchor) else v for v in op.operands]
+            copy = successor(rewriter, node, op.desc, operands, node)
             moved |= zip(node.outputs, copy.outputs, strict=True)
         # From the end, so that the readers within the region are gone by then.
         for node in reversed(self.nodes):
@@ -153,13 +172,19 @@ class _Region:
                 for reader in [port.node for port in value.peers]:
                     if _own_order(reader) == self._back and (new := moved[value]):
                         rewriter.replace(reader.outputs[0], new)
-                if value.peers:
-                    restored = rewriter.onnx(node, "Transpose", moved[value], perm=self._order)
-                    rewriter.replace(value, restored)
+                self._restore(value, moved[value], rewriter)
+
+    def _restore(self, old: OutAnchor, new: Operand, rewriter: Rewriter) -> None:
+        readers = [port.node for port in old.peers]
+        if len(readers) == 1 and (later := _own_order(readers[0])):
+            order = [self._order[axis] for axis in later]
+            rewriter.rewrite(readers[0], "Transpose", new, perm=order)
+        elif readers:
+            rewriter.replace(old, rewriter.onnx(old.node, "Transpose", new, perm=self._order))
 
     def _entering(self, value: OutAnchor, reader: Node, rewriter: Rewriter) -> Operand:
         if found := constant(value):
-            if found.size == 1:
+            if found.size == 1 and reader.desc.traits.elementwise:
                 return value
             shape = (1,) * (len(self._order) - len(found.shape)) + found.shape
             return transposed(reshaped(found, shape), self._back)

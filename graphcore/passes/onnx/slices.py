@@ -72,7 +72,7 @@ class Slices(Pass):
             taken = [_piece_of(node)]
         else:
             taken = [*_ranges_along(_axis_of(node), node.outputs)]
-        by_range = dict(zip(ranges, parts, strict=False))
+        by_range: dict[Cut | None, OutAnchor] = dict(zip(ranges, parts, strict=False))
         found = [(old, by_range.get(cut)) for old, cut in zip(node.outputs, taken, strict=False)]
         for old, part in found:
             if part is not None and old.peers and same_shape(old, part):

@@ -94,7 +94,7 @@ class Views(Pass):
         between = middle.node
         wide = [value for value in between.in_data_peers() if value.fact.shape != ()]
         inner = private_producer(wide[0], *VIEWS) if len(wide) == 1 else None
-        source = inner and inner.operand(0)
+        source = None if inner is None else inner.operand(0)
         if source is None or source.fact.shape is None or source.node.desc.traits.quantization:
             return
         if is_private(middle) and can_view(source.fact.shape, shape):
