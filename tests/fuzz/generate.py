@@ -70,6 +70,8 @@ def generate(seed, only=()):
     ]
     inputs = [declaration for _, declaration, _ in b.inputs]
     graph = helper.make_graph(root.nodes, "fuzz", inputs, declared, root.initializers)
+    if seed % 2:  # Then the compiled model states every inferred shape, for the runtime to check.
+        graph.value_info.add(name="stale")
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
     worlds, dims = range(WORLDS), {}
     if b.chance(0.08):

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
+import graphpool
 from tests.passes.test_rewrites import MAX, case
 from tests.support.onnx_models import compiled, ops, parse
 
@@ -177,3 +179,16 @@ CASES = [
 def test_idiom(text, opset, weights, left):
     tolerance = {"rtol": 1e-5, "atol": 1e-5} if left.keys() & {"Gemm", "ReduceMean"} else None
     assert ops(compiled(parse(text, opset, **weights), tolerance=tolerance)) == left
+
+
+def test_a_model_with_value_info_learns_anew_which_dims_are_equal():
+    text = """g (float[b,4,dim2] x) => (float[?,?,?] y) <float[9] p> {
+        p = Conv<strides=[2], pads=[1,1]>(x, w) q = Conv<strides=[2]>(x, v) y = Add(p, q) }"""
+    model = parse(text, w=(2, 4, 3), v=(2, 4, 1))
+    stated = graphpool.compile(model).to_proto().graph.value_info
+    assert {value.name: helper.printable_type(value.type) for value in stated} == {
+        "p": "FLOAT, bx2xdim3",
+        "q": "FLOAT, bx2xdim3",
+    }
+    del model.graph.value_info[:]
+    assert not graphpool.compile(model).to_proto().graph.value_info

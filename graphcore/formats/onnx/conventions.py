@@ -17,6 +17,11 @@ OUTER_CONSTANT = "_outer_constant"
 RESULT_NAMES = "_result_names"
 """On a graph: the names that its results must have. An empty one may be any."""
 
+VALUE_INFO = "_value_info"
+"""On the root of a model that came with `value_info`. Empty until `finish` makes it three tuples:
+the distinct types, the names of values, and the number of each one's type. A type is ONNX's element
+type and then the dims, where equal negative numbers stand for equal dynamic sizes."""
+
 
 def ir_domain(domain: str) -> str:
     return ONNX if domain in ("", "ai.onnx") else f"{ONNX}:{domain}"

@@ -13,16 +13,18 @@ from graphpool.graphcore.formats.onnx.conventions import (
     OPSET,
     OUTER_CONSTANT,
     RESULT_NAMES,
+    VALUE_INFO,
 )
 from graphpool.graphcore.formats.onnx.names import NamePool
 from graphpool.graphcore.ir.anchors import InAnchor, OutAnchor
 from graphpool.graphcore.ir.attrs import Attrs
 from graphpool.graphcore.ir.descs import UNKNOWN_DIM, UNTYPED_TENSOR
-from graphpool.graphcore.ir.dtypes import FLOATS, DType
+from graphpool.graphcore.ir.dtypes import FLOATS, TO_ONNX, DType
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import PARENT_INDEX, constant_in, constant_op, onnx_op
 from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
+from graphpool.graphcore.shapes.facts import Fact
 
 _Identity: TypeAlias = tuple[str, Constant]
 """A constant with its name. A recipe has none that the user gave it."""
@@ -48,6 +50,8 @@ def finish(root: Graph) -> None:
         root_pool.reserve(value.name for value in visible.maps[0].values())
         _name_nodes(graph)
         _record_result_types(graph)
+    if VALUE_INFO in root.attrs:
+        _record_value_info(root)
 
 
 def _identity(node: Node, constant: Constant) -> _Identity:
@@ -214,3 +218,30 @@ def _record_result_types(graph: Graph) -> None:
             desc = replace(desc, shape=tuple(sizes))
         ports.append(port._replace(desc=desc))
     sink.desc = replace(sink.desc, inputs=tuple(ports))
+
+
+def _record_value_info(root: Graph) -> None:
+    """For the writer. The inputs are among the values, to tell what the user calls their dims."""
+    sink = root.net_output
+    assert sink is not None
+    inputs, results = set(root.inputs), set(sink.in_data_peers())
+    known = [
+        value
+        for node in root
+        for value in node.outputs
+        if node in inputs or not (node.desc.traits.structural or value in results)
+        if value.name and value.fact.dtype in TO_ONNX
+        if value.fact.shape is not None and None not in value.fact.shape
+    ]
+    dynamic: dict[object, int] = {}
+    types: dict[tuple[int, ...], int] = {}
+    number_of: dict[Fact, int] = {}
+    for fact in dict.fromkeys(value.fact for value in known):
+        sizes = (
+            dim if isinstance(dim, int) else dynamic.setdefault(dim, -1 - len(dynamic))
+            for dim in fact.shape or ()
+        )
+        row = (TO_ONNX[fact.dtype or DType.UNDEFINED], *sizes)
+        number_of[fact] = types.setdefault(row, len(types))
+    names, numbers = [value.name for value in known], [number_of[value.fact] for value in known]
+    root.attrs |= {VALUE_INFO: (tuple(types), names, numbers)}

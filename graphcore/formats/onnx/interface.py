@@ -79,7 +79,7 @@ class Interface:
     def _dim(self, dim: pb.TensorShapeProto.Dimension) -> Dim | None:
         if _is_static(dim):
             return dim.dim_value
-        if _is_placeholder(dim.dim_param):
+        if is_placeholder(dim.dim_param):
             return None
         return symbol(self._symbols.setdefault(dim.dim_param, len(self._symbols)))
 
@@ -94,7 +94,7 @@ class Interface:
             if _is_static(dim) and dim.dim_value != size:
                 raise InputError(f"{where}, whose dim {axis} is always {dim.dim_value}")
             label = dim.dim_param
-            if not _is_placeholder(label) and self._sizes.setdefault(label, size) != size:
+            if not is_placeholder(label) and self._sizes.setdefault(label, size) != size:
                 raise InputError(f"{where}: {label!r} is already fixed to {self._sizes[label]}")
 
 
@@ -146,7 +146,7 @@ def _is_static(dim: pb.TensorShapeProto.Dimension) -> bool:
     return dim.HasField("dim_value") and dim.dim_value >= 0
 
 
-def _is_placeholder(name: str) -> bool:
+def is_placeholder(name: str) -> bool:
     if not isinstance(name, str):  # Protobuf hands over what is not UTF-8 as bytes.
         return True
     return not any(map(str.isalpha, name)) or name.strip().lower() in _PLACEHOLDER_NAMES

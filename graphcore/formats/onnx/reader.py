@@ -7,7 +7,7 @@ from pathlib import Path
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.onnx.attributes import AttributeTable
 from graphpool.graphcore.formats.onnx.constants import ConstantReader, count_readers
-from graphpool.graphcore.formats.onnx.conventions import OPSET, ir_domain, onnx_domain
+from graphpool.graphcore.formats.onnx.conventions import OPSET, VALUE_INFO, ir_domain, onnx_domain
 from graphpool.graphcore.formats.onnx.graph_reader import GraphReader, ModelReader
 from graphpool.graphcore.formats.onnx.interface import Interface
 from graphpool.graphcore.formats.onnx.loading import TensorFinder, load_proto
@@ -63,6 +63,8 @@ def _read(
 
     flat = source.model
     flat.root.attrs |= {OPSET: source.opsets.get("", OLDEST_OPSET)}
+    if proto.graph.value_info:
+        flat.root.attrs |= {VALUE_INFO: ()}
     _require_text(source)
     verify_model(flat)
     require_names(flat, keep)

@@ -16,6 +16,7 @@ from graphpool.graphcore.formats.onnx import conventions, wire
 from graphpool.graphcore.formats.onnx.interface import fill_shape
 from graphpool.graphcore.formats.onnx.schema import pb
 from graphpool.graphcore.formats.onnx.training import training_graphs
+from graphpool.graphcore.formats.onnx.value_info import add_value_info
 from graphpool.graphcore.formats.onnx.wire import Deferred, Pieces
 from graphpool.graphcore.formats.weights_file import Block
 from graphpool.graphcore.ir.descs import UNKNOWN_RANK, OpDesc
@@ -302,6 +303,7 @@ class _Writer:
         for declared, value in self._types_of_unknown_ops(graph, first_values):
             if value not in returned:
                 declare(proto.value_info, declared, value)
+        add_value_info(proto, graph.attrs)
         return proto
 
     def _types_of_unknown_ops(
