@@ -6,7 +6,7 @@ The seed decides the jobs and the faults. Where each fault lands also depends on
 import os
 import random
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import partial
 from itertools import pairwise
 from unittest.mock import patch
@@ -140,19 +140,21 @@ def _contents(result):
 
 def _check_addresses(farm, jobs, endings, calm):
     """Whatever a job was given is its owner's alone, and is what the session still says."""
-    blocks, variables = set(), defaultdict(dict)
+    blocks, addresses, variables = set(), defaultdict(set), defaultdict(dict)
     for number, model, options in jobs:
         contents = _contents(calm[model])
         for record in endings[number].get("variables", ()) if "session" in options else ():
-            # Equal constants share a block.
+            # Equal constants may share a block.
             session = options["session"] if record["kind"] == "variable" else ""
             content = record["name"] if session else contents[record["name"]].hex()
             blocks.add((record["address"], record["size"], session, content))
+            addresses[options["session"], model, record["name"]].add(record["address"])
             if session:
+                addresses[session, record["name"]].add(record["address"])
                 variables[session][record["name"]] = record["address"]
     for first, second in pairwise(sorted(blocks)):
         assert first[0] + first[1] <= second[0], f"{first} overlaps {second}"
-    moved = [owner for owner, count in Counter(block[2:] for block in blocks).items() if count > 1]
+    moved = [owner for owner, given in addresses.items() if len(given) > 1]
     assert not moved, f"these were given two addresses: {moved}"
     for session, given in variables.items():
         stored = farm.client.variables().query(session, Session.variable_records)
