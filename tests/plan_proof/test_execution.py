@@ -97,6 +97,19 @@ def test_every_corpus_model():
         options = {"max_dims": facts["dims"], "feeds": folder / f"{name}.feed0.npz"}
         result = graphpool.compile(folder / f"{name}.onnx", verify_plan=True, **options)
         assert result.verification.plan.executed, name
+        arena = result.plan["arena"]
+        assert arena["size"] <= 1.05 * arena["lower_bound"], name
+        # The decoder's state grows for as many trips as an input says.
+        assert bool(arena["unplanned"]) == (name == "decoder_loop_script"), name
+
+
+@pytest.mark.slow
+def test_the_decoder_is_planned_whole_once_its_steps_are_bounded():
+    folder: Path = shared_path("corpus", "onnx")
+    dims = {"batch": 2, "sequence": 7, "max_new_tokens": 16}
+    result = graphpool.compile(folder / "decoder_loop_script.onnx", max_dims=dims, verify_plan=True)
+    assert result.verification.plan.executed
+    assert result.plan["arena"]["unplanned"] == []
 
 
 def prove_seed(seed, folder):
