@@ -45,7 +45,7 @@ def planned(model: Path, dims: Mapping[str, int]) -> tuple[dict[str, Any], float
 
         return run
 
-    with patch("graphpool.scheduler.stages.plan_memory", timed(plan_memory)):
+    with patch("graphpool.scheduler.onnx.linking.plan_memory", timed(plan_memory)):
         result = graphpool.compile(model, max_dims=dims, cache=False)
     timed(lambda: plan_text(result.plan))()
     making, writing = seconds

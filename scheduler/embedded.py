@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 
 from graphpool.graphcore.errors import PoolError
@@ -29,6 +29,21 @@ def run_embedded(
 ) -> Outcome:
     with ExitStack() as resources:
         return _Run(ticket, workers, on_progress, resources).finish(job)
+
+
+class _Awaited(dict[str, bytes]):
+    """Results by key. Asking for one that has not arrived waits for it."""
+
+    def __init__(self, arrivals: Iterator[tuple[str, bytes]], count: int) -> None:
+        self._arrivals = arrivals
+        self._count = count
+
+    def __missing__(self, key: str) -> bytes:
+        while key not in self:
+            self.update([next(self._arrivals)])
+        if len(self) == self._count:
+            self.update(self._arrivals)  # None is left: this ends the stage, and fills the cache.
+        return self[key]
 
 
 class _Run:
@@ -89,19 +104,30 @@ class _Run:
 
         with self._stage(Progress("prepare")):
             layout, units = stages.prepare(job)
+        with closing(self._results_of(units)) as arrivals:
+            # While other processes compile, this one merges what they have done so far.
+            results = _Awaited(arrivals, len(units))
+            if self._workers == 1 or not units:
+                results.update(arrivals)
+            linked = stages.link(job, layout, results, self._search)
+        self._count_towards("link")
+        return linked.result
+
+    def _results_of(self, units: Mapping[str, bytes]) -> Generator[tuple[str, bytes], None, None]:
         results = self._cached(units)
         missing = [key for key in units if key not in results]
         with self._stage(Progress("compile", len(results), len(units))):
+            yield from results.items()
             theirs = {key for key in missing[:_MOST_CLAIMS] if not self._claims.take(key)}
-            self._compile_units([key for key in missing if key not in theirs], units, results)
+            ours = [key for key in missing if key not in theirs]
+            yield from self._compile_units(ours, units, results)
             # Whoever holds a unit waits for nothing, so no two processes wait for each other.
             self._claims.release(missing[:_MOST_CLAIMS])
             for key in theirs:
                 self._claims.wait_for(key, lambda: self._check_deadline("compile"))
                 self._claims.release([key])
-            self._compile_units([key for key in missing if key in theirs], units, results)
-        with self._stage(Progress("link", len(units), len(units))):
-            return stages.link(job, layout, results, self._search).result
+            yield from self._compile_units([k for k in missing if k in theirs], units, results)
+        self._report(Progress("link", len(units), len(units)))
 
     def _search(self, searches: Mapping[str, bytes]) -> dict[str, bytes]:
         from graphpool.scheduler.local_workers import run_searches
@@ -119,17 +145,19 @@ class _Run:
 
     def _compile_units(
         self, keys: list[str], units: Mapping[str, bytes], results: dict[str, bytes]
-    ) -> None:
-        """Adds them to `results`. Another process may have finished some since the last look."""
+    ) -> Iterator[tuple[str, bytes]]:
+        """Adds to `results` too. Another process may have finished some since the last look."""
         from graphpool.scheduler.local_workers import compile_units
 
         results |= self._cached(keys) if keys else {}
+        yield from ((key, results[key]) for key in keys if key in results)
         missing = {key: units[key] for key in keys if key not in results}
         try:
             for key, result, task in compile_units(missing, self._workers):
                 results[key] = result
                 self._tasks.append(task)
                 self._report(Progress("compile", len(results), len(units)))
+                yield key, result
         finally:  # What is done stays done, even if the run is interrupted.
             self._keep({key: results[key] for key in missing if key in results})
         self._compiled += len(missing)

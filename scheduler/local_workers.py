@@ -1,5 +1,6 @@
 """Running units and searches in this process, or on local processes."""
 
+import gc
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +11,7 @@ from graphpool.scheduler.home import TaskRun, this_process
 from graphpool.scheduler.searching import run_search
 from graphpool.scheduler.stages import compile_unit
 
-_BATCHES_PER_WORKER = 8
+_BATCHES_PER_WORKER = 32
 
 Done: TypeAlias = tuple[str, bytes, TaskRun]
 """A task's key, its result, and where and when that was made."""
@@ -37,7 +38,7 @@ def _run(
 
     # Forked workers start with the passes loaded, and never run the caller's main module again.
     context = multiprocessing.get_context("fork")
-    processes = ProcessPoolExecutor(workers, context, _leave_signals_to_the_parent)
+    processes = ProcessPoolExecutor(workers, context, _start_worker)
     batch = -(-len(tasks) // (workers * _BATCHES_PER_WORKER))
     try:
         yield from processes.map(perform, tasks.items(), chunksize=batch)
@@ -47,8 +48,10 @@ def _run(
         processes.shutdown(cancel_futures=True)
 
 
-def _leave_signals_to_the_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _start_worker() -> None:
+    gc.freeze()  # Looking through the parent's graph would copy its every page.
+    gc.enable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears it too, and ends the workers.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 

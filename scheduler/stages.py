@@ -5,18 +5,16 @@ its `content_key`. Importing this module loads the pass code, which a submitter 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Mapping
+from importlib import import_module
+from typing import NamedTuple, Protocol, cast
 
 from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.collector import collector_paused
 from graphpool.graphcore.errors import InputError
-from graphpool.graphcore.formats.onnx.finish import finish
-from graphpool.graphcore.formats.onnx.planning import plan_memory
+from graphpool.graphcore.formats.source import ModelFormat
 from graphpool.graphcore.ir.flat import FlatModel
 from graphpool.graphcore.ir.flatten import flatten, unflatten
-from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import NO_ORIGIN
 from graphpool.graphcore.ir.standard import GUARDS
 from graphpool.graphcore.ir.verify import verify_model
@@ -30,25 +28,34 @@ from graphpool.proto.compiling import (
     Layout,
     PassFailure,
     PassFigures,
-    Placement,
     Unit,
     UnitResult,
 )
 from graphpool.proto.framing import content_key
 from graphpool.proto.graph_codec import decode_model, encode_model
-from graphpool.scheduler import ge
-from graphpool.scheduler.merge import Stamp, merge
-from graphpool.scheduler.requests import initializer_requests
-from graphpool.scheduler.searching import RunSearches, planned, run_here
-from graphpool.scheduler.split import split
+from graphpool.scheduler.linking import LinkedGraph, Parts
+from graphpool.scheduler.searching import RunSearches, run_here
+from graphpool.scheduler.split import Split
 from graphpool.scheduler.summaries import map_units, summarise_unit
+
+_PACKAGES: dict[ModelFormat, str] = {"onnx": "onnx", "ge": "ge", "tensorflow": "tf"}
+_LARGE_UNIT = 1 << 16
+"""Bytes. A region of a flat graph takes a tenth of this, and a body that is one unit any number."""
+
+
+class _Way(Protocol):
+    """What the package of each format has."""
+
+    def split(self, model: FlatModel, /) -> Split: ...
+
+    def link(self, parts: Parts, search: RunSearches | None, /) -> LinkedGraph: ...
 
 
 class Prepared(NamedTuple):
     layout: bytes
     """Where each unit stands in the model; `link` needs it."""
     units: dict[str, bytes]
-    """The distinct units by key, largest first. There may be none."""
+    """The distinct units by key: any large ones, and then as link needs them. There may be none."""
 
 
 class Linked(NamedTuple):
@@ -65,23 +72,19 @@ def prepare(job: bytes) -> Prepared:
     model = decode_model(request.graph)
     verify_model(model)
     passes = _passes_for(request)
-    if not passes or not request.options.split:
+    # A TensorFlow unit is merged by editing, so a plug-in, which may add nodes, runs at link.
+    is_whole = not request.options.split or (request.format == "tensorflow" and request.plugins)
+    if not passes or is_whole:
         return Prepared(Layout(units=(), graphs=()).encode(), {})
-    if request.format == "tensorflow":
-        from graphpool.scheduler import tf
-
-        # Its units are merged by editing, so a plug-in, which may add nodes, runs at link.
-        units, graphs = ([], []) if request.plugins else tf.split(model)
-    else:
-        units, graphs = ge.split(model) if request.format == "ge" else split(model)
+    units, graphs = _way_of(request.format).split(model)
     shared = Unit(
         code=code_version(), plugins=request.plugins, pipeline=pipeline_text(passes), graph=b""
     )
     blobs = [shared.model_copy(update={"graph": encode_model(unit)}).encode() for unit in units]
     keys = tuple(map(content_key, blobs))
     layout = Layout(units=keys, graphs=tuple(map(tuple, graphs)))
-    largest_first = sorted(zip(keys, blobs, strict=True), key=lambda item: -len(item[1]))
-    return Prepared(layout.encode(), dict(largest_first))
+    ordered = sorted(zip(keys, blobs, strict=True), key=lambda item: -(len(item[1]) // _LARGE_UNIT))
+    return Prepared(layout.encode(), dict(ordered))
 
 
 @collector_paused()
@@ -117,25 +120,12 @@ def link(
     """
     request, plan = Job.decode(job), Layout.decode(layout)
     model = decode_model(request.graph)
-    compiled = [UnitResult.decode(results[key]) for key in plan.units]
-    _raise_first_failure(model, plan, compiled)
+    parts = Parts(request, model, plan, _passes_for(request), results)
     search = run if request.options.level == 2 else None
-    passes = _passes_for(request)
-    if request.format == "ge":
-        units = [decode_model(result.graph).root for result in compiled]
-        root, statistics, wanted, memory = ge.link(request, model, plan, units, passes, search)
-    elif request.format == "tensorflow":
-        from graphpool.scheduler import tf
+    root, statistics, wanted, memory = _way_of(request.format).link(parts, search)
 
-        units = [decode_model(result.graph).root for result in compiled]
-        root, statistics, wanted, memory = tf.link(request, model, plan, units, passes, search)
-    else:
-        root, statistics = _link_onnx(request, model, plan, compiled, passes)
-        wanted = initializer_requests(root, request)
-        shapes, values = request.options.max_shapes, request.options.max_values
-        memory = planned(root, partial(plan_memory, root, shapes, max_values=values), search)
-
-    places = Counter(place.unit for _, place in _placements(plan))
+    compiled = parts.results()
+    places = Counter(place.unit for _, place in parts.placements())
     for unit, result in enumerate(compiled):
         for name, figures in result.passes.items():
             statistics[name].rewrites += figures.rewrites * places[unit]
@@ -153,17 +143,15 @@ def link(
     return Linked(linked.encode(), requests)
 
 
-def _link_onnx(
-    request: Job, model: FlatModel, plan: Layout, compiled: list[UnitResult], passes: list[Pass]
-) -> tuple[Graph, dict[str, PassStatistics]]:
-    if plan.graphs:
-        root, seams = merge(model, plan.graphs, list(map(_stamp_of, compiled)), request.weights)
-    else:
-        root = unflatten(model)
-        seams = root.all_nodes()
-    statistics = run_passes(root, passes, start=seams, weights=request.weights)
-    finish(root)
-    return root, statistics
+def run_all(job: bytes) -> Compiled:
+    """The three stages one after another, with no cache and no session."""
+    layout, units = prepare(job)
+    results = {key: compile_unit(unit) for key, unit in units.items()}
+    return Compiled.decode(link(job, layout, results).result)
+
+
+def _way_of(kind: ModelFormat) -> _Way:
+    return cast(_Way, import_module(f"graphpool.scheduler.{_PACKAGES[kind]}"))
 
 
 def _passes_for(job: Job) -> list[Pass]:
@@ -183,26 +171,5 @@ def _label(unit: FlatModel) -> None:
     graph.value_names = list(map(str, range(len(graph.value_names))))
 
 
-def _stamp_of(result: UnitResult) -> Stamp:
-    fallback = None if result.fallback is None else decode_model(result.fallback).root
-    return Stamp(decode_model(result.graph).root, fallback)
-
-
 def _figures(statistics: dict[str, PassStatistics]) -> dict[str, PassFigures]:
     return {name: PassFigures(**vars(item)) for name, item in statistics.items()}
-
-
-def _placements(plan: Layout) -> Iterable[tuple[int, Placement]]:
-    for graph, steps in enumerate(plan.graphs):
-        yield from ((graph, step) for step in steps if isinstance(step, Placement))
-
-
-def _raise_first_failure(model: FlatModel, plan: Layout, compiled: list[UnitResult]) -> None:
-    for number, place in _placements(plan):
-        if failure := compiled[place.unit].failure:
-            graph = model.graphs[number]
-            where = f"graph {graph.name!r}"
-            if 0 <= failure.node < len(place.nodes):
-                where = graph.describe(place.nodes[failure.node])
-            cause = f"{failure.cause}; --dump-units writes the unit for `graphpool replay`"
-            raise PassError(failure.name, f"{where}, in unit {place.unit}", cause)

@@ -20,7 +20,7 @@ from graphpool.graphcore.passes.base import Pass, Rule
 from graphpool.graphcore.passes.manager import run_passes
 from graphpool.graphcore.passes.pipeline import choose_passes
 from graphpool.graphcore.passes.rewriter import Rewriter
-from graphpool.proto.compiling import Compiled, Job
+from graphpool.proto.compiling import Job
 from graphpool.proto.graph_codec import decode_model
 from graphpool.scheduler import stages
 from graphpool.verification.reference import Reference
@@ -67,9 +67,7 @@ class _Search:
         options = self._job.options
         options = options.model_copy(update={"skip": (*options.skip, *skipped)})
         job = self._job.model_copy(update={"options": options}).encode()
-        layout, units = stages.prepare(job)
-        results = {key: stages.compile_unit(unit) for key, unit in units.items()}
-        compiled = Compiled.decode(stages.link(job, layout, results).result)
+        compiled = stages.run_all(job)
         fired = [name for name, figures in compiled.passes.items() if figures.rewrites]
         return decode_model(compiled.graph), fired
 

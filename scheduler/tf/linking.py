@@ -1,10 +1,9 @@
 """Linking a TensorFlow graph: merge, rewrite, order, assign memory."""
 
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 
-from graphpool.graphcore.ir.flat import NONE, FlatGraph, FlatModel
+from graphpool.graphcore.ir.flat import NONE, FlatModel
 from graphpool.graphcore.ir.flatten import flatten, unflatten
 from graphpool.graphcore.ir.frames import gather_loops
 from graphpool.graphcore.ir.graph import Graph
@@ -12,25 +11,18 @@ from graphpool.graphcore.ir.standard import is_plain_constant
 from graphpool.graphcore.ir.tensorflow import COPY_MARK, const_op, copy_name, unused_name
 from graphpool.graphcore.memory.schedule import running_order
 from graphpool.graphcore.memory.tf.assignment import assign_memory
-from graphpool.graphcore.passes.base import Pass
 from graphpool.graphcore.passes.manager import run_passes
-from graphpool.proto.compiling import Job, Layout, Placement
-from graphpool.scheduler.ge.linking import LinkedGraph
+from graphpool.proto.compiling import Placement
 from graphpool.scheduler.ge.merging import merge_into
+from graphpool.scheduler.linking import LinkedGraph, Parts
 from graphpool.scheduler.requests import static_requests
 from graphpool.scheduler.searching import RunSearches, planned
 
 
-def link(
-    job: Job,
-    model: FlatModel,
-    layout: Layout,
-    units: Sequence[FlatGraph],
-    passes: Sequence[Pass],
-    search: RunSearches | None,
-) -> LinkedGraph:
-    root = unflatten(model)
-    for graph, steps in zip(root.with_subgraphs(), layout.graphs, strict=False):
+def link(parts: Parts, search: RunSearches | None) -> LinkedGraph:
+    job, passes, units = parts.job, parts.passes, parts.unit_graphs()
+    root = unflatten(parts.model)
+    for graph, steps in zip(root.with_subgraphs(), parts.layout.graphs, strict=False):
         merge_into(graph, (step for step in steps if isinstance(step, Placement)), units)
     statistics = run_passes(root, passes, weights=job.weights) if passes else {}
     for graph in root.with_subgraphs():

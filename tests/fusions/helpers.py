@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 
 from graphpool.api.submission import prepare_submission
-from graphpool.proto.compiling import Compiled
 from graphpool.proto.graph_codec import decode_model
 from graphpool.scheduler import split, stages
 from tests.support.onnx_models import ops, parse, session
@@ -93,9 +92,7 @@ def assert_close(before, after, feeds, slack=1):
 def compiled(model, **options):
     """By the three stages alone, which is quicker than through a home and its database."""
     submission = prepare_submission(model, options)
-    layout, units = stages.prepare(submission.job)
-    results = {key: stages.compile_unit(unit) for key, unit in units.items()}
-    linked = Compiled.decode(stages.link(submission.job, layout, results).result)
+    linked = stages.run_all(submission.job)
     return submission.source.to_proto(decode_model(linked.graph))
 
 

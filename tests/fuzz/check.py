@@ -13,7 +13,6 @@ from graphpool.graphcore.ir.dtypes import FLOATS
 from graphpool.graphcore.ir.tensors import Tensor, Weight
 from graphpool.graphcore.passes.pipeline import known_passes
 from graphpool.graphcore.passes.rewriter import Rewriter
-from graphpool.proto.compiling import Compiled
 from graphpool.proto.graph_codec import decode_model
 from graphpool.scheduler import cuts, stages
 from tests.fuzz.rounding import EXACT_OPS, REFUSALS, graphs_in, rounded_values, session_for, spreads
@@ -52,9 +51,7 @@ def compile_case(case):
     options = {"skip": skip, "split": case.split, "dims": dims, "opset": case.opset}
     submission = prepare_submission(case.model, options)
     with mock.patch.object(cuts, "REACH", case.reach or cuts.REACH):
-        layout, units = stages.prepare(submission.job)
-    results = {key: stages.compile_unit(unit) for key, unit in units.items()}
-    compiled = Compiled.decode(stages.link(submission.job, layout, results).result)
+        compiled = stages.run_all(submission.job)
     rewrites = +Counter({name: figures.rewrites for name, figures in compiled.passes.items()})
     return submission.source.to_proto(decode_model(compiled.graph)), rewrites
 

@@ -1,6 +1,6 @@
 """Merging: each compiled unit is stamped in at every place where it stood."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class Stamp:
 def merge(
     model: FlatModel,
     layout: Sequence[Sequence[Placement | int]],
-    stamps: Sequence[Stamp],
+    stamp_of: Callable[[int], Stamp],
     weights: WeightFacts,
 ) -> Merged:
     mergers = [_GraphMerger(graph) for graph in model.graphs]
@@ -68,7 +68,7 @@ def merge(
             if isinstance(step, int):
                 merger.copy(step)
                 continue
-            stamp = stamps[step.unit]
+            stamp = stamp_of(step.unit)
             guards = (_relocated(guard, step.weights) for guard in stamp.guards)
             if stamp.fallback is None or all(map(weights.is_finite, guards)):
                 merger.stamp(stamp, step)

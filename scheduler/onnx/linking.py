@@ -1,0 +1,34 @@
+"""Linking an ONNX model: merge, rewrite from the seams, name, plan memory."""
+
+from functools import cache, partial
+
+from graphpool.graphcore.formats.onnx.finish import finish
+from graphpool.graphcore.formats.onnx.planning import plan_memory
+from graphpool.graphcore.ir.flatten import unflatten
+from graphpool.graphcore.passes.manager import run_passes
+from graphpool.proto.compiling import UnitResult
+from graphpool.proto.graph_codec import decode_model
+from graphpool.scheduler.linking import LinkedGraph, Parts
+from graphpool.scheduler.onnx.merging import Stamp, merge
+from graphpool.scheduler.requests import initializer_requests
+from graphpool.scheduler.searching import RunSearches, planned
+
+
+def link(parts: Parts, search: RunSearches | None) -> LinkedGraph:
+    job = parts.job
+    if parts.layout.graphs:
+        stamp_of = cache(lambda unit: _stamp_of(parts.result(unit)))
+        root, seams = merge(parts.model, parts.layout.graphs, stamp_of, job.weights)
+    else:
+        root = unflatten(parts.model)
+        seams = root.all_nodes()
+    statistics = run_passes(root, parts.passes, start=seams, weights=job.weights)
+    finish(root)
+    requests = initializer_requests(root, job)
+    plan = partial(plan_memory, root, job.options.max_shapes, max_values=job.options.max_values)
+    return LinkedGraph(root, statistics, requests, planned(root, plan, search))
+
+
+def _stamp_of(result: UnitResult) -> Stamp:
+    fallback = None if result.fallback is None else decode_model(result.fallback).root
+    return Stamp(decode_model(result.graph).root, fallback)
