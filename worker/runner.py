@@ -43,8 +43,10 @@ class Runner:
     """Built before the fork. The parent never uses it, so no child inherits a held lock."""
 
     def __init__(self, settings: Settings) -> None:
-        # The stages import this only when they need it, which would cost every child a second.
+        # The stages import these only when they need them, which would cost every child a second.
         import_module("onnx")
+        for package in ("onnx", "ge", "tf"):
+            import_module(f"graphpool.scheduler.{package}")
         connection = connect(settings.url)
         connection.close()
         self._settings = settings
