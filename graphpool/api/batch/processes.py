@@ -125,6 +125,7 @@ def _serve(work: Callable[[int, Line], Any], line: Line, inherited: list[Connect
         connection.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _stop)
+    sys.unraisablehook = _pass_over_a_stop
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
     with suppress(EOFError, ConnectionError):
         while True:
@@ -135,6 +136,12 @@ def _serve(work: Callable[[int, Line], Any], line: Line, inherited: list[Connect
 def _stop(number: int, _: object) -> None:
     signal.signal(number, signal.SIG_IGN)
     sys.exit(128 + number)
+
+
+def _pass_over_a_stop(unraisable: "sys.UnraisableHookArgs") -> None:
+    """One that lands in a finaliser is lost. The closed line then ends the process instead."""
+    if unraisable.exc_type is not SystemExit:
+        sys.__unraisablehook__(unraisable)
 
 
 def _end(members: list[_Member]) -> None:
