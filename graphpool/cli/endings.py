@@ -29,10 +29,12 @@ def ending_well(is_debugging: Callable[[], bool]) -> Iterator[None]:
     last_resort, logging.lastResort = logging.lastResort, _Warnings(logging.WARNING)
     try:
         yield
-    except click.ClickException as error:
-        error.message = "\n".join(map(printable, error.message.split("\n")))
-        raise
-    except (click.Abort, click.exceptions.Exit, BrokenPipeError):
+    except click.UsageError as error:
+        # Click repeats stray arguments as they are, and a shell's pattern may give any file's name.
+        if (message := error.format_message()).replace("\n", "").replace("\t", "").isprintable():
+            raise
+        raise click.UsageError(printable(message), error.ctx) from error
+    except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
         raise
     except _Terminated:
         warn("terminated")

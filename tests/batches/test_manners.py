@@ -96,6 +96,10 @@ def test_a_mistyped_name_gets_a_suggestion(option, name):
     assert f"did you mean {name!r}?" in run("compile", save("a.onnx"), option, status=2).stderr
 
 
+def test_a_stray_argument_stays_text():
+    assert "b\\x1b[2J.onnx" in run("compile", "a.onnx", "b\x1b[2J.onnx", status=2).stderr
+
+
 def configure(text):
     Path("pyproject.toml").write_text(f"[project]\nname = 'theirs'\n[tool.graphpool]\n{text}")
 

@@ -6,6 +6,7 @@ import os
 import resource
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -123,6 +124,27 @@ def test_a_pool_without_workers_is_waited_for_once(real_pool_url):
     assert (result.exit_status, sum("not tried" in m.error for m in result.failed)) == (3, 2)
     with graphpool.Pool(real_pool_url) as pool:
         assert [job.state for job in pool.jobs()] == ["cancelled"]
+
+
+def test_an_interrupt_cancels_the_jobs_on_a_pool(real_pool_url):
+    def interrupt_once_queued(progress):
+        if any(progress.running.values()):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        graphpool.batch(
+            save("a.onnx"), "out", pool=real_pool_url, on_progress=interrupt_once_queued
+        )
+    with graphpool.Pool(real_pool_url) as pool:
+        assert [job.state for job in pool.jobs()] == ["cancelled"]
+
+
+def test_an_unreachable_pool_is_one_error():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"redis://127.0.0.1:{deaf.getsockname()[1]}/0"
+        done = run("batch", save("a.onnx"), save("b.onnx"), "-o", "out", "--pool", url, status=3)
+    assert (done.stderr.count("error"), Path("out").exists()) == (1, False)
 
 
 @pytest.mark.parametrize("weights", ["www", "uvw"], ids=["equal jobs", "equal units"])

@@ -1,6 +1,7 @@
 """`graphpool.batch`."""
 
 import json
+import logging
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,8 @@ from graphpool.graphcore.formats.files import OutputFiles
 
 _USUAL_MOST_WORKERS = 8
 """Each holds one model in memory, and a container may have far fewer CPUs than it can see."""
+
+_log = logging.getLogger(__name__)
 
 
 def batch(
@@ -54,8 +57,9 @@ def batch(
     paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(Path, inputs))
     entries = list_entries(paths, folder, options, {"priority": "low", **(defaults or {})})
     judge = gate and Judge(gate, [Identity(str(entry.model), entry.name) for entry in entries])
-    if pool is not None:
-        _has_worker(pool)  # An unreachable pool is one error, and not one for each model.
+    # An unreachable pool is one error here, and not one for each model.
+    if pool is not None and not _has_worker(pool):
+        _log.warning("no live worker can run these models yet: see `graphpool doctor`")
     _require_writable(folder)
     code_version()  # Once, for all the processes.
 
