@@ -45,6 +45,8 @@ def main(model: Path | None, screenshot: Path | None) -> None:
             click.echo(f"drawn after {statistics.median(times):.0f} ms, the median of {RUNS}")
             if screenshot is not None:
                 browser.execute_script("document.querySelector('.repeated details').open = true")
+                # Its time and job id would differ in every picture.
+                browser.execute_script("document.querySelector('header .lead').textContent = ''")
                 bottom = "return document.querySelector('#graph').getBoundingClientRect().bottom"
                 height = browser.execute_script(bottom) + 28
                 clip = {"x": 0, "y": 0, "width": 1000, "height": height, "scale": 1}

@@ -32,9 +32,9 @@ class Fingerprint(NamedTuple):
     plugins: tuple[tuple[str, str], ...]
 
     @property
-    def filed_under(self) -> tuple[str, str, str]:
+    def filed_under(self) -> tuple[str, ...]:
         """The keys of a history by which a later unit finds this one, nearest first."""
-        return self.graph, self.structure, ANY_UNIT
+        return self.graph, self.structure + self.constants, self.structure, ANY_UNIT
 
     def as_line(self) -> str:
         return json.dumps([_FORMAT, *self], separators=(",", ":"))

@@ -37,13 +37,14 @@ def _causes(unit: Fingerprint, history: History | None) -> dict[str, str]:
     """The differences from the nearest earlier unit; of equally near ones, from the latest."""
     if history is None:
         return _NOT_ASKED
-    same_graph, same_structure, any_unit = (
+    *alike, any_unit = (
         [earlier for line in history.get(key, ()) if (earlier := _decode(line))]
         for key in unit.filed_under
     )
-    if not (same_graph or same_structure):
+    nearest = next(filter(None, alike), None)
+    if nearest is None:
         return _NEW if any_unit else _COLD
-    differences = [dict(_differences(earlier, unit)) for earlier in same_graph or same_structure]
+    differences = [dict(_differences(earlier, unit)) for earlier in nearest]
     return min(reversed(differences), key=len) or _EVICTED
 
 

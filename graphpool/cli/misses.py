@@ -23,7 +23,8 @@ def print_misses(reports: Mapping[str, dict[str, Any]], *, named: bool = False) 
             groups.setdefault(key, []).append(miss["unit"])
     click.echo()
     if not groups:
-        click.echo("no unit missed the cache")
+        has_units = any(report["units"]["total"] for report in reports.values())
+        click.echo("no unit missed the cache" if has_units else "there were no units to look up")
         return
     first = 0 if named else 1
     rows = [(name, _ranges(units), *reason)[first:] for (name, *reason), units in groups.items()]

@@ -69,6 +69,13 @@ def test_finer_causes(model, options, cause, words):
     assert words in why
 
 
+def test_many_layers_that_differ_only_in_a_constant_are_each_found_again():
+    scales = [2.5 + step for step in range(2 * LINES_PER_KEY)]
+    for scale in scales:
+        graphpool.compile(layer(scale=scale))
+    assert causes(layer(scale=scales[1]), dims={"batch": 2}) == [["shapes"]]
+
+
 def test_new_pass_code(monkeypatch):
     graphpool.compile(layer())
     for module in (submission, stages):
