@@ -171,7 +171,7 @@ class _Run:
         with self._carrying_on_without_the_cache():
             if self._database is not None and self._cache is not None and fingerprints:
                 filed = file_units(self._database, fingerprints.values())
-                self._history = {**self._history, **filed}
+                self._history = {**filed, **self._history}  # Not what this job has just filed.
 
     @contextmanager
     def _stage(self, progress: Progress) -> Iterator[None]:
