@@ -122,6 +122,8 @@ class Farm:
 
     def _before_an_outage(self, chance):
         self.redis.wait_for_replica()
+        # One that finds no Redis as it starts exits, for a supervisor to start it again.
+        wait_until(lambda: all("is ready" in worker.log() for worker in self.workers))
         self._busy_worker(chance)
 
     def _busy_worker(self, chance):
