@@ -12,6 +12,8 @@ from graphpool.graphcore.passes.rewriter import Operand, int64s
 
 SUMS = ("ReduceMean", "ReduceSum")
 """Which NaN or zero the other reductions pick may depend on the order of the elements."""
+WITH_AXES = frozenset(("Concat", "LogSoftmax", "Pad", "Slice", "Softmax", "Split", *SUMS))
+"""The ops that `restated` may restate, beside elementwise ones."""
 
 _SOFTMAX_HAS_ONE_AXIS = 13
 

@@ -12,7 +12,7 @@ from graphpool.graphcore.op_facts import ONNX
 from graphpool.graphcore.passes.base import Pass, rule
 from graphpool.graphcore.passes.fusions.fusion import may_fuse, successor
 from graphpool.graphcore.passes.fusions.recipes import reshaped, transposed
-from graphpool.graphcore.passes.onnx.axes import SUMS, reduced_axes, restated
+from graphpool.graphcore.passes.onnx.axes import SUMS, WITH_AXES, reduced_axes, restated
 from graphpool.graphcore.passes.onnx.transposes import inverse, order_of
 from graphpool.graphcore.passes.queries import constant, is_rewritable, private_producer
 from graphpool.graphcore.passes.rewriter import Operand, Rewriter
@@ -54,31 +54,15 @@ class Layouts(Pass):
 
 def _regions(graph: Graph, rewriter: Rewriter) -> list["_Region"]:
     """Connected nodes that lie between Transposes, or where equal ones meet."""
-    orders: dict[Node, list[int]] = {}
-    pending = []
-    for node in graph:
-        if node.desc.type == "Transpose" and (order := _own_order(node)):
-            source = node.in_data_nodes()[0]
-            if source in orders and source.type != "Transpose":
-                pending.append(source)
-        elif node in orders and _is_movable(node, orders[node], rewriter):
-            order = orders[node]
-            if sum(orders.get(source) == order for source in node.in_data_nodes()) > 1:
-                pending.append(node)
-        else:
-            orders.pop(node, None)
-            continue
-        orders[node] = order
-        for reader in node.out_data_nodes():
-            orders.setdefault(reader, order)
-
+    orders, pending = _orders_in(graph)
     between: set[Node] = set()
     while pending:
         node = pending.pop()
-        if node not in between:
+        if node.type == "Transpose":
             between.add(node)
-            sources = () if node.type == "Transpose" else node.in_data_nodes()
-            pending += (source for source in sources if orders.get(source) == orders[node])
+        elif node not in between and _is_movable(node, orders[node], rewriter):
+            between.add(node)
+            pending += (item for item in node.in_data_nodes() if orders.get(item) == orders[node])
 
     regions: list[_Region] = []
     region_of: dict[Node, _Region] = {}
@@ -94,6 +78,35 @@ def _regions(graph: Graph, rewriter: Rewriter) -> list["_Region"]:
         if node.type != "Transpose":
             region_of[node].nodes[node] = None
     return regions
+
+
+def _orders_in(graph: Graph) -> tuple[dict[Node, list[int]], list[Node]]:
+    """The order that each node may have from a Transpose ahead, and where a region could end.
+
+    It goes by op types alone, since most graphs have many Transposes and no such end.
+    """
+    orders: dict[Node, list[int]] = {}
+    openers: dict[Node, Node] = {}
+    ends = []
+    for node in graph:
+        desc = node.desc
+        if desc.type == "Transpose" and (order := _own_order(node)):
+            source = node.in_data_nodes()[0]
+            if source in orders and source.type != "Transpose":
+                ends.append(source)
+            openers[node] = node
+        elif node in openers and (desc.traits.elementwise or desc.type in WITH_AXES):
+            order = orders[openers[node]]
+            sources = (item for item in node.in_data_nodes() if orders.get(item) == order)
+            if any(openers[item] is not openers[node] for item in sources):
+                ends.append(node)
+        else:
+            continue
+        orders[node] = order
+        for value in node.outputs:
+            for port in value.peers:
+                openers.setdefault(port.node, openers[node])
+    return orders, ends
 
 
 def _neighbours(node: Node) -> list[Node]:
