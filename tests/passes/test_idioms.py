@@ -192,3 +192,11 @@ def test_a_model_with_value_info_learns_anew_which_dims_are_equal():
     }
     del model.graph.value_info[:]
     assert not graphpool.compile(model).to_proto().graph.value_info
+
+
+def test_a_division_by_zero_that_is_never_reached_still_loads():
+    text = """g (int64[b] x, bool c) => (int64[?] y) { y = If(c) <
+        then_branch = t () => (int64[?] r) {
+            s = Shape(x) z = ConstantOfShape<value=int64[1] {0}>(s) r = Div(x, z) },
+        else_branch = e () => (int64[?] r) { r = Neg(x) }> }"""
+    compiled(parse(text), [{"x": np.arange(3), "c": np.array(False)}])

@@ -134,8 +134,10 @@ def _is_movable(node: Node, order: list[int], rewriter: Rewriter) -> bool:
         return False
     if any(reader.desc.traits.quantization for reader in node.out_data_nodes()):
         return False
+    if any(value.fact.dtype not in NUMPY_DTYPES for value in (*_laid_out(node), *node.outputs)):
+        return False  # A runtime may have no Transpose for it.
     return all(
-        0 < found.nbytes <= LARGE_WEIGHT_BYTES and found.dtype in NUMPY_DTYPES
+        0 < found.nbytes <= LARGE_WEIGHT_BYTES
         if (found := constant(value))
         else value.fact.rank == rank
         for value in _laid_out(node)
