@@ -6,7 +6,7 @@ import pytest
 from tests.support.environment import PROJECT
 
 
-@pytest.mark.parametrize("name", ["memory.md", "variables.md"])
+@pytest.mark.parametrize("name", ["memory.md", "memory-plans.md", "variables.md"])
 def test_the_python_on_the_page_gives_what_it_shows(name):
     page = (PROJECT / "docs" / name).read_text(encoding="utf-8")
     text = "\n".join(re.findall(r"(?s)```pycon\n(.*?)```", page))
