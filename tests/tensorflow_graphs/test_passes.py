@@ -5,6 +5,7 @@ import pytest
 
 from graphpool.graphcore.ir.descs import TensorDesc
 from graphpool.graphcore.ir.dtypes import DType
+from graphpool.graphcore.passes.tf.surgery import MOST_MOVED
 from tests.tensorflow_graphs.sketch import Sketch
 
 INT = DType.INT32
@@ -131,6 +132,21 @@ def test_what_may_be_fed_is_no_constant(g, kept):
 def test_neutral_operands(g, op_type, number, goes):
     g.op("y", "Tanh", g.op("op", op_type, "x", g.const("c", number)))
     assert g.lines("y")["y"] == ("Tanh x" if goes else "Tanh op")
+
+
+def test_a_dropped_operands_control_inputs_are_kept(g):
+    shape = g.op("shape", "Shape", g.feed("any", (-1,)), "^" + effect(g, "first"))
+    g.op("y", "Tanh", g.op("same", "Reshape", "any", shape))
+    assert g.lines("y")["y"] == "Tanh any ^first"
+
+
+def test_control_edges_do_not_pile_up_along_a_chain(g):
+    value = "x"
+    for number in range(200):
+        value = g.op(f"i{number}", "Identity", value, "^" + effect(g, f"e{number}"))
+    lines = g.lines(g.op("y", "Tanh", value))
+    assert max(line.count("^") for line in lines.values()) == MOST_MOVED + 1
+    assert sum(line.count("^") for line in lines.values()) == 200
 
 
 def test_a_copy_of_a_ref_variable_stays(g):

@@ -25,6 +25,7 @@ from graphpool.graphcore.ir.flat_order import in_topological_order
 from graphpool.graphcore.ir.node import describe_node
 from graphpool.graphcore.ir.standard import data_op, net_output_op
 from graphpool.graphcore.ir.tensorflow import DEVICE, FUNCTION, GROUP, ROLE
+from graphpool.graphcore.limits import MAX_NODES
 from graphpool.graphcore.op_facts import TF, UNKNOWN_OP, traits_of
 from graphpool.graphcore.shapes.facts import Fact
 from graphpool.graphcore.tensorflow_ops import FUNCTION_CALL, OUTPUTS
@@ -113,6 +114,8 @@ class GraphReader:
                 raise GraphError(f"{where}: {error}") from None
             graph.append(original.desc, name=node.name, origin=len(self.originals))
             self.originals.append(original)
+            if max(len(graph.descs), len(graph.value_names)) > MAX_NODES:
+                raise GraphError(f"graph {graph.name!r} has over {MAX_NODES} nodes or outputs")
 
     def _original(self, node: Message, extra: Attrs, read: set[Reference]) -> Original:
         if not node.name or not node.op:

@@ -12,7 +12,7 @@ from graphpool.graphcore.formats.tf.schema import DTYPE_NUMBERS, DTYPES
 from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
-from graphpool.graphcore.limits import LARGE_WEIGHT_BYTES
+from graphpool.graphcore.limits import MAX_LITERAL_BYTES
 
 # The field that lists the elements, and what each item of it is stored as.
 _LISTS = {
@@ -76,7 +76,7 @@ def _elements(tensor: Message, dtype: DType, size: int) -> bytes:
         raise InputError("its tensor lists more elements than its shape holds")
     data = data or bytes(min(width, size))
     missing = size - len(data)
-    return data if missing > LARGE_WEIGHT_BYTES else data + data[-width:] * (missing // width)
+    return data if missing > MAX_LITERAL_BYTES else data + data[-width:] * (missing // width)
 
 
 def write_tensor(tensor: Message, constant: Tensor | Weight, weights: WeightStore) -> None:

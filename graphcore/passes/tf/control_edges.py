@@ -9,6 +9,7 @@ from graphpool.graphcore.ir.tensorflow import DEVICE, OPEN
 from graphpool.graphcore.passes.base import Pass
 from graphpool.graphcore.passes.rewriter import Rewriter
 from graphpool.graphcore.passes.tf.surgery import (
+    MOST_MOVED,
     Surgery,
     obeys_control_inputs,
     surgeries,
@@ -17,9 +18,6 @@ from graphpool.graphcore.passes.tf.surgery import (
 
 _SOURCES_PER_WALK = 8192
 """Each node holds a bit for each, so this bounds the memory."""
-
-_MOST_COPIES = 16
-"""Of a constant's control edges, when its readers take them over."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ def _free_constants(surgery: Surgery) -> None:
         waits = node.in_control_nodes()
         if node.desc.traits.constant and waits and not frames[node]:
             heirs = node.out_nodes()
-            is_cheap = len(heirs) == 1 or len(waits) * len(heirs) <= _MOST_COPIES
+            is_cheap = len(waits) * len(heirs) <= MOST_MOVED
             if is_cheap and all(map(obeys_control_inputs, heirs)):
                 for heir in heirs:
                     wait_for(heir, waits)

@@ -19,6 +19,9 @@ from graphpool.graphcore.shapes.facts import Fact
 _FEW = 4
 """Control edges that an edit may add, net, for each node that it saves."""
 
+MOST_MOVED = 64
+"""Control edges that one edit may move. Along a chain they would pile up and move again."""
+
 
 def surgeries(rewriter: Rewriter) -> Iterator["Surgery"]:
     return (Surgery(graph, rewriter) for graph in rewriter.root.all_graphs())
@@ -83,19 +86,19 @@ class Surgery:
     def bypass(self, node: Node, value: OutAnchor | None) -> bool:
         """Remove a node whose only output equals `value`, or with None one that nothing reads.
 
-        `value` is an operand, or an operand of an operand that waits for nothing else.
+        `value` is an operand, or is read by the first operand's node, which waits for nothing else.
         """
         if self.role == OPEN:
             return False
         readers, successors = node.out_data_nodes(), node.out_control_nodes()
         operands = node.in_data_peers()
-        others = [v for v in operands if v is not value and value not in v.node.operands()[:1]]
+        others = [v for v in operands if v is not value] if value in operands else operands[1:]
         for_readers = self.waits(node, others) if readers else []
         for_successors = self.waits(node, operands) if successors else []
         if for_readers is None or for_successors is None:
             return False
         added = len(for_readers) * len(readers) + len(for_successors) * len(successors)
-        if added > len(node.in_nodes()) + len(successors) + len(readers) + _FEW:
+        if added > min(MOST_MOVED, len(node.in_nodes()) + len(node.out_nodes()) + _FEW):
             return False
         if for_readers and not all(map(obeys_control_inputs, readers)):
             return False

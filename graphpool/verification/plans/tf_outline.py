@@ -59,7 +59,7 @@ class _Reader:
                 body.results = reads
             elif node.desc.traits.data:
                 body.inputs += [] if node in borrowed else writes
-            elif writes and writes[0].stored:
+            elif writes and writes[0].stored and not ops:  # The first step is one that computes.
                 body.stored += writes
             else:
                 for value in writes:
