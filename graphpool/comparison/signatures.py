@@ -118,8 +118,11 @@ class Signatures:
         }
         for node, closed in closing.items():
             nodes[node], operands[node] = numbering[nodes[node], closed], closed
+        # A constant counts where it is read, however many copies there are and in whichever graph.
+        order = [node for node in order if not is_plain_constant(graph.descs[node])]
         self.orders[number] = sorted(order, key=closing.__contains__)
-        self.graphs[number] = numbering[tuple(sorted(nodes)), tuple(map(behind, graph.outputs))]
+        contents = tuple(sorted(nodes[node] for node in order))
+        self.graphs[number] = numbering[contents, tuple(map(behind, graph.outputs))]
 
     def _text(self, value: Any, digests: list[bytes]) -> str:
         match value:

@@ -40,6 +40,12 @@ def test_a_constant_node_is_the_same_as_an_initializer():
     assert graphpool.diff(node, model("y = Mul(x, k)", k=np.array(2, np.float32)))["same"]
 
 
+def test_a_constant_may_be_shared_or_copied():
+    two = "k = Constant<value=float {2}>()"
+    copied = model(f"{two} j = Constant<value=float {{2}}>() a = Mul(x, k) y = Add(a, j)")
+    assert graphpool.diff(copied, model(f"{two} a = Mul(x, k) y = Add(a, k)"))["same"]
+
+
 @pytest.mark.parametrize(
     ("a", "b", "expected"),
     [
