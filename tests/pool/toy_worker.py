@@ -3,7 +3,6 @@
 import os
 import sys
 from dataclasses import replace
-from types import ModuleType
 
 from graphpool.graphcore import code_version
 from graphpool.scheduler.pool import policy
@@ -15,7 +14,10 @@ if __name__ == "__main__":
     stall = float(os.environ.get("TOY_STALL", policy.POLICY.stall))
     policy.POLICY = replace(policy.POLICY, heartbeat=0.2, message_grace=1, lease=lease, stall=stall)
     sys.modules["graphpool.scheduler.stages"] = toy
-    sys.modules["onnx"] = ModuleType("onnx")
+
+    from graphpool.worker import runner
+
+    runner.import_module = lambda _: None  # What it loads ahead is for the real stages.
 
     if "TOY_STALL" in os.environ:
         from kombu.transport.redis import Channel
