@@ -228,10 +228,11 @@ TRANSPOSES = [
         "Relu",
     ),
     case(
-        "not around a softmax",
+        "not around a softmax that flattens its input",
         X3,
         "t = Transpose<perm=[1,2,0]>(x) u = Softmax(t) y = Transpose<perm=[2,0,1]>(u)",
         "Transpose Softmax Transpose",
+        opset=11,
     ),
     case(
         "of ones",
