@@ -5,8 +5,11 @@ from typing import NamedTuple, TypeAlias
 
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.memory.greedy import pack_greedily
-from graphpool.graphcore.memory.packing import Buffer
+from graphpool.graphcore.memory.packing import Buffer, extent, live_peak
 from graphpool.graphcore.memory.schedule import Schedule
+
+_TOLERATED_PERCENT = 4
+_SEARCH_STEPS = 10_000
 
 
 class Usage(NamedTuple):
@@ -29,4 +32,13 @@ Packer: TypeAlias = Callable[[Usage], Sequence[int]]
 
 
 def greedy_packer(usage: Usage) -> list[int]:
-    return pack_greedily(usage.buffers)
+    """The rare packing that the greedy rounds leave loose gets a short search as well."""
+    buffers = usage.buffers
+    offsets, bound = pack_greedily(buffers), live_peak(buffers)
+    enough = bound + bound * _TOLERATED_PERCENT // 100
+    if extent(buffers, offsets) <= enough:
+        return offsets
+    from graphpool.graphcore.memory.search.budget import Budget
+    from graphpool.graphcore.memory.search.tightening import tighten
+
+    return tighten(buffers, offsets, Budget(_SEARCH_STEPS), enough)

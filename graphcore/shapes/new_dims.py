@@ -9,19 +9,17 @@ from graphpool.graphcore.op_facts import ONNX
 from graphpool.graphcore.shapes.dims import (
     Dim,
     Expr,
-    is_nonnegative,
     substitute,
     symbol,
-    symbols_of,
 )
-from graphpool.graphcore.shapes.facts import Fact, map_exprs
+from graphpool.graphcore.shapes.facts import Fact, map_exprs, symbols_in
 from graphpool.graphcore.shapes.float_sizes import resized
 from graphpool.graphcore.shapes.symbol_limits import SymbolLimits, highest
 
 CUTTING = {f"{ONNX}.{op}" for op in ("Slice", "Split", "TopK")}
 """No dim of an output is larger than that of the first operand."""
 
-_MAX_SPLIT_SYMBOLS = 3
+_MAX_SPLIT_SYMBOLS = 4
 
 _Operands: TypeAlias = tuple[Fact | None, ...]
 Along: TypeAlias = Callable[[OutAnchor, int, int], int | None]
@@ -48,7 +46,8 @@ def ceilings_of(
 
     operands = tuple(operand.fact if operand else None for operand in node.operands())
     yield inferred(_with_plain_dims(operands, limits))
-    yield highest(map(inferred, _zero_or_more(operands, limits)))
+    if node.kind == f"{ONNX}.Reshape":
+        yield highest(map(inferred, _zero_or_more(operands, limits)))
 
 
 def _with_plain_dims(operands: _Operands, limits: SymbolLimits) -> _Operands:
@@ -59,10 +58,8 @@ def _with_plain_dims(operands: _Operands, limits: SymbolLimits) -> _Operands:
 
 
 def _zero_or_more(operands: _Operands, limits: SymbolLimits) -> Iterator[_Operands]:
-    """A size such as `2 * n - 1` means something else when it is -1, so `n` = 0 is taken apart."""
-    elements = (dim for fact in operands if fact for dim in fact.symbolic or ())
-    doubtful = (dim for dim in elements if dim is not None and not is_nonnegative(dim))
-    numbers = list(dict.fromkeys(number for dim in doubtful for number in symbols_of(dim)))
+    """Each symbol as 0 and as more. In a target, `n` or `n - 1` then means something else."""
+    numbers = list(dict.fromkeys(n for fact in operands[::-1] if fact for n in symbols_in(fact)))
     choices: list[Sequence[Dim]] = []
     for number in numbers[:_MAX_SPLIT_SYMBOLS]:
         most = limits.peek(symbol(number))
