@@ -12,7 +12,15 @@ from graphpool.proto.framing import content_key
 from graphpool.proto.variables import Requests
 from graphpool.scheduler.database import Database, StateError, connect, home_folder
 from graphpool.scheduler.history import History
-from graphpool.scheduler.home import OnProgress, Outcome, Progress, TaskRun, Ticket, this_process
+from graphpool.scheduler.home import (
+    OnProgress,
+    Outcome,
+    Progress,
+    Stage,
+    TaskRun,
+    Ticket,
+    this_process,
+)
 from graphpool.scheduler.local_cache import LocalCache
 from graphpool.scheduler.local_claims import Claims
 from graphpool.scheduler.local_history import file_units
@@ -180,7 +188,7 @@ class _Run:
         yield
         self._count_towards(progress.stage)
 
-    def _count_towards(self, stage: str) -> None:
+    def _count_towards(self, stage: Stage) -> None:
         """The time since a stage last began or ended. Searches interrupt the link stage."""
         (began, started), self._since = self._since, (time.time(), time.perf_counter())
         seconds = self._since[1] - started

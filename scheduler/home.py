@@ -9,6 +9,7 @@ from graphpool.proto.variables import Grant, SessionOptions
 from graphpool.scheduler.history import History
 
 Priority: TypeAlias = Literal["high", "normal", "low"]
+Stage: TypeAlias = Literal["queued", "prepare", "compile", "link", "search", "reserve"]
 TaskKind: TypeAlias = Literal["prepare", "unit", "link", "search", "reserve"]
 
 
@@ -26,7 +27,7 @@ class Ticket:
 class Progress(NamedTuple):
     """How far a job has come. `done` and `total` count distinct units, or searches."""
 
-    stage: Literal["queued", "prepare", "compile", "link", "search", "reserve"]
+    stage: Stage
     done: int = 0
     total: int = 0
 
