@@ -31,7 +31,6 @@ class Job(Envelope):
     """A model without its weights, and what to do with it. Equal jobs have equal results."""
 
     KIND = "job"
-    VERSION = 2
     COMPRESS = True
 
     code: str
@@ -119,7 +118,6 @@ class Compiled(Envelope):
     """A compiled model that has no addresses yet."""
 
     KIND = "compiled model"
-    VERSION = 2
     COMPRESS = True
 
     graph: bytes

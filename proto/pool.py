@@ -22,7 +22,6 @@ class StoredLayout(Envelope):
     """What the prepare task leaves for the link task, and that for its next run."""
 
     KIND = "pool layout"
-    VERSION = 2
 
     layout: bytes
     units: tuple[str, ...]

@@ -136,7 +136,6 @@ class Requests(Envelope):
     """All that one compile asks for. The first four columns have one item per request."""
 
     KIND = "requests"
-    VERSION = 2
     COMPRESS = True
 
     names: tuple[str, ...] = ()

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.proto.variables import BroadcastRecord, Kind, Memory, TransStep, VarDesc
 
-FORMAT_VERSION = 2
-"""In version 1, a name had no `content`."""
+FORMAT_VERSION = 1
 
 MEMORIES: tuple[Memory, Memory] = ("hbm", "rdma")
 
@@ -121,7 +120,7 @@ class Name(NamedTuple):
 
     @classmethod
     def build(cls, row: Any) -> Name:
-        current, entries, allocated_by, changed_by, road, alias_of, *content = row
+        current, entries, allocated_by, changed_by, road, alias_of, content = row
         return cls(
             current and _desc(current),
             tuple([Entry(_desc(desc), *rest) for desc, *rest in entries]),
@@ -129,7 +128,7 @@ class Name(NamedTuple):
             changed_by,
             road and tuple([TransStep(op, _desc(source), _desc(to)) for op, source, to in road]),
             alias_of,
-            *content,
+            content,
         )
 
     def entry(self, desc: VarDesc) -> Entry | None:

@@ -6,7 +6,6 @@ from graphpool.graphcore.errors import InputError, ReservationError
 from graphpool.graphcore.ir.layouts import Format
 from graphpool.proto.variables import Requests, TransStep, plan_records
 from graphpool.scheduler.variables import Session, reserve_private
-from graphpool.scheduler.variables.records import Name
 from tests.variables.helpers import (
     BASE,
     RDMA_BASE,
@@ -143,10 +142,6 @@ def test_q5_one_name_with_other_contents_gets_a_block_of_its_own(manager):
 def test_v11_one_name_for_two_places_in_a_file_gets_two_blocks(manager):
     first = variable("c", kind="file_constant", location="w.bin")
     assert reserve(manager, first, first._replace(offset=4), first) == [0, 1536, 0]
-
-
-def test_a_name_that_version_1_stored_has_no_contents_yet():
-    assert Name.build((None, (), "init", None, None, None)) == Name(allocated_by="init")
 
 
 def test_v8_assign_makes_a_desc_current_though_its_key_exists(manager):

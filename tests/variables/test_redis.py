@@ -295,8 +295,8 @@ def test_a_newer_format_or_a_damaged_row_is_refused(pool):
     pool.client.hset(root, b"s" + pack("s"), pack([1]))
     with pytest.raises(BlobError, match="damaged"):
         reserve(manager, B)
-    pool.client.hset(root, b"e" + pack(None), pack((3, "epoch")))
-    with pytest.raises(BlobError, match=r"version 3.*upgrade"):
+    pool.client.hset(root, b"e" + pack(None), pack((99, "epoch")))
+    with pytest.raises(BlobError, match=r"version 99.*upgrade"):
         manager.sessions()
 
 
