@@ -13,8 +13,9 @@ from google.protobuf.message import DecodeError
 
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.ge import container
-from graphpool.graphcore.formats.ge.schema import Message, ModelDef, nested_messages
+from graphpool.graphcore.formats.ge.schema import ModelDef, nested_messages
 from graphpool.graphcore.formats.ge.short_keys import expand_keys
+from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.formats.weights import FileRange, FileStamp
 
 _LFS_POINTER = b"version https://git-lfs"

@@ -10,12 +10,13 @@ from graphpool.graphcore.formats.ge.carriers import Loaded, load
 from graphpool.graphcore.formats.ge.conventions import LIST_FIELDS, NOTE_FIELDS, TENSOR_DESCS
 from graphpool.graphcore.formats.ge.edges import EdgeReader, Edges
 from graphpool.graphcore.formats.ge.port_names import LINK_ORDER
-from graphpool.graphcore.formats.ge.schema import Message, OpDef, opaque_part, sort_attributes
+from graphpool.graphcore.formats.ge.schema import OpDef, opaque_part, sort_attributes
 from graphpool.graphcore.formats.ge.source import GeSource, Original
 from graphpool.graphcore.formats.ge.spelling import Spelling, differences
 from graphpool.graphcore.formats.ge.value_reader import ValueReader
 from graphpool.graphcore.formats.ge.weight_files import file_range
 from graphpool.graphcore.formats.pinning import pin, require_names
+from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.formats.weights import FileRange
 from graphpool.graphcore.ir.attrs import Attrs
 from graphpool.graphcore.ir.descs import OpDesc, Port

@@ -1,25 +1,18 @@
 """GE's protobuf messages, built at import from the tables below."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from graphpool.graphcore.formats.ge.dtypes import SCHEMA_NAME
+from graphpool.graphcore.formats.schemas import Message, message_classes
 
-Message: TypeAlias = Any
-"""An instance of a class that exists only at run time."""
-
-_Field = descriptor_pb2.FieldDescriptorProto
-
-# `number name type`; `[]` is repeated, and `attrs` is a map from string to AttrDef.
 _MESSAGES = {
     "ModelDef": """1 name string; 2 version uint32; 3 custom_version string; 7 graph GraphDef[];
-        11 attr attrs; 12 attr_groups AttrGroups""",
-    "GraphDef": """1 name string; 4 input string[]; 5 output string[]; 6 op OpDef[]; 11 attr attrs;
-        12 attr_groups AttrGroups""",
-    "OpDef": """1 name string; 2 type string; 5 input string[]; 10 attr attrs;
+        11 attr AttrEntry[]; 12 attr_groups AttrGroups""",
+    "GraphDef": """1 name string; 4 input string[]; 5 output string[]; 6 op OpDef[];
+        11 attr AttrEntry[]; 12 attr_groups AttrGroups""",
+    "OpDef": """1 name string; 2 type string; 5 input string[]; 10 attr AttrEntry[];
         11 attr_groups AttrGroups; 20 has_out_attr bool; 21 id int64; 22 stream_id int64;
         23 input_name string[]; 24 src_name string[];
         25 src_index int64[]; 26 dst_name string[]; 27 dst_index int64[]; 28 input_i int64[];
@@ -27,18 +20,18 @@ _MESSAGES = {
         32 is_input_const bool[]; 33 input_desc TensorDescriptor[];
         34 output_desc TensorDescriptor[]; 35 subgraph_name string[]""",
     "TensorDescriptor": """1 name string; 2 dtype DataType; 3 shape ShapeDef; 4 layout string;
-        5 attr attrs; 6 attr_groups AttrGroups; 9 has_out_attr bool; 10 size int64;
+        5 attr AttrEntry[]; 6 attr_groups AttrGroups; 9 has_out_attr bool; 10 size int64;
         11 weight_size int64; 12 reuse_input bool;
         13 output_tensor bool; 14 device_type string; 15 input_tensor bool; 16 real_dim_cnt int64;
         17 reuse_input_index int64; 18 data_offset int64; 19 cmps_size int64; 20 cmps_tab string;
         21 cmps_tab_offset int64""",
     "ShapeDef": "1 dim int64[]",
     "TensorDef": "1 desc TensorDescriptor; 2 data bytes",
-    "NamedAttrs": "1 name string; 2 attr attrs",
-    "AttrDef": """1 list ListValue; 2 s bytes; 3 i int64; 4 f float; 5 b bool; 7 bt bytes;
-        10 func NamedAttrs; 11 td TensorDescriptor; 12 t TensorDef; 13 g GraphDef;
-        14 list_list_int ListListInt; 15 dt int64; 16 list_list_float ListListFloat;
-        17 expression bytes""",
+    "NamedAttrs": "1 name string; 2 attr AttrEntry[]",
+    "AttrDef": """1 list ListValue?; 2 s bytes?; 3 i int64?; 4 f float?; 5 b bool?; 7 bt bytes?;
+        10 func NamedAttrs?; 11 td TensorDescriptor?; 12 t TensorDef?; 13 g GraphDef?;
+        14 list_list_int ListListInt?; 15 dt int64?; 16 list_list_float ListListFloat?;
+        17 expression bytes?""",
     "ListValue": """2 s bytes[]; 3 i int64[]; 4 f float[]; 5 b bool[]; 7 bt bytes[];
         8 td TensorDescriptor[]; 9 t TensorDef[]; 10 g GraphDef[]; 11 na NamedAttrs[];
         12 dt int64[]; 20 val_type ListValueType""",
@@ -53,55 +46,16 @@ _MESSAGES = {
 }
 _LIST_TYPES = "NONE STRING INT FLOAT BOOL BYTES TENSOR_DESC TENSOR GRAPH NAMED_ATTRS DATA_TYPE"
 _ENUMS = {
-    "DataType": list(SCHEMA_NAME.values()),
-    "ListValueType": [f"VT_LIST_{name}" for name in _LIST_TYPES.split()],
+    "DataType": dict(enumerate(SCHEMA_NAME.values())),
+    "ListValueType": dict(enumerate(f"VT_LIST_{name}" for name in _LIST_TYPES.split())),
 }
 
-
-def _build() -> descriptor_pool.DescriptorPool:
-    file = descriptor_pb2.FileDescriptorProto(
-        name="ge_ir.proto", package="ge.proto", syntax="proto3"
-    )
-    for name, members in _ENUMS.items():
-        enum = file.enum_type.add(name=name)
-        for number, member in enumerate(members):
-            enum.value.add(name=member, number=number)
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for row in filter(None, fields.split(";")):
-            _describe(message.field.add(), *row.replace("attrs", "AttrEntry[]").split())
-        if name == "AttrDef":
-            message.oneof_decl.add(name="value")
-            for field in message.field:
-                field.oneof_index = 0
-    pool = descriptor_pool.DescriptorPool()  # Our own, since a user may have loaded GE's classes.
-    pool.Add(file)
-    return pool
-
-
-def _describe(field: _Field, number: str, name: str, written: str) -> None:
-    kind = written.removesuffix("[]")
-    field.name, field.number = name, int(number)
-    field.label = _Field.LABEL_OPTIONAL if kind == written else _Field.LABEL_REPEATED
-    if kind.islower():
-        field.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
-    else:
-        field.type = _Field.TYPE_ENUM if kind in _ENUMS else _Field.TYPE_MESSAGE
-        field.type_name = f".ge.proto.{kind}"
-
-
-_POOL = _build()
-
-
-def _message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"ge.proto.{name}"))
-
-
-ModelDef = _message_class("ModelDef")
-GraphDef = _message_class("GraphDef")
-OpDef = _message_class("OpDef")
-TensorDescriptor = _message_class("TensorDescriptor")
-AttrDef = _message_class("AttrDef")
+_CLASSES = message_classes("ge.proto", _MESSAGES, _ENUMS)
+ModelDef = _CLASSES["ModelDef"]
+GraphDef = _CLASSES["GraphDef"]
+OpDef = _CLASSES["OpDef"]
+TensorDescriptor = _CLASSES["TensorDescriptor"]
+AttrDef = _CLASSES["AttrDef"]
 
 
 def nested_messages(root: Message) -> Iterator[Message]:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.ge.conventions import LIST_KINDS
-from graphpool.graphcore.formats.ge.schema import Message
+from graphpool.graphcore.formats.schemas import Message
 
 Item = TypeVar("Item")
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from graphpool.graphcore.formats.files import OutputFiles
 from graphpool.graphcore.formats.ge import writer
 from graphpool.graphcore.formats.ge.edges import value_references
-from graphpool.graphcore.formats.ge.schema import Message
 from graphpool.graphcore.formats.ge.tensor_fields import layout_name
+from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.formats.source import ModelFormat
 from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.descs import UNKNOWN_RANK, TensorDesc

@@ -16,8 +16,9 @@ from graphpool.graphcore.formats.ge.conventions import (
     TENSOR_DESCS,
 )
 from graphpool.graphcore.formats.ge.dtypes import FROM_RUNTIME
-from graphpool.graphcore.formats.ge.schema import Message, opaque_part, sort_attributes
+from graphpool.graphcore.formats.ge.schema import opaque_part, sort_attributes
 from graphpool.graphcore.formats.ge.spelling import differences
+from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.formats.weights import Stored, WeightStore
 from graphpool.graphcore.ir.attrs import Attrs, EmptyList, Withheld
 from graphpool.graphcore.ir.descs import TensorDesc

@@ -15,8 +15,9 @@ from graphpool.graphcore.formats.ge.conventions import (
     TENSOR_DESCS,
 )
 from graphpool.graphcore.formats.ge.dtypes import RUNTIME_NUMBER
-from graphpool.graphcore.formats.ge.schema import Message, TensorDescriptor
+from graphpool.graphcore.formats.ge.schema import TensorDescriptor
 from graphpool.graphcore.formats.ge.spelling import as_found
+from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.attrs import NO_ATTRS, Attrs, EmptyList, Withheld
 from graphpool.graphcore.ir.descs import TensorDesc

@@ -16,9 +16,10 @@ from graphpool.graphcore.formats.ge import port_names
 from graphpool.graphcore.formats.ge.carriers import as_text, is_text
 from graphpool.graphcore.formats.ge.conventions import LIST_FIELDS, LIST_KINDS, TENSOR_DESCS
 from graphpool.graphcore.formats.ge.edges import value_references, written_edges
-from graphpool.graphcore.formats.ge.schema import Message, ModelDef, OpDef, sort_attributes
+from graphpool.graphcore.formats.ge.schema import ModelDef, OpDef, sort_attributes
 from graphpool.graphcore.formats.ge.spelling import as_found
 from graphpool.graphcore.formats.ge.value_writer import ValueWriter, tensor_desc
+from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.ir.attrs import NO_ATTRS, Attrs
 from graphpool.graphcore.ir.descs import OpDesc, TensorDesc
 from graphpool.graphcore.ir.flat import NO_MARKS, NONE, FlatGraph, FlatModel
