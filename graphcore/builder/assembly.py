@@ -17,7 +17,7 @@ from graphpool.graphcore.ir.descs import OpDesc, Port, input_name
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import PARENT_INDEX
-from graphpool.graphcore.ir.traversal import number_nodes
+from graphpool.graphcore.ir.traversal import number_nodes, predecessors_first
 from graphpool.graphcore.ir.verify import verify
 
 _SINK_NAME = "Node_Output"
@@ -156,19 +156,12 @@ def _in_order(ends: list[Operator]) -> list[Operator]:
             if other not in seen:
                 seen.add(other)
                 reached.append(other)
-    order: dict[Operator, None] = {}
-    entered = set()
-    stack = sorted(reached, key=attrgetter("created"), reverse=True)
-    while stack:
-        operator = stack[-1]
-        if operator in entered:
-            order[stack.pop()] = None
-            continue
-        entered.add(operator)
-        needed = [o for o in _producers(operator) if not o.op_type.blank.traits.back_edge]
-        needed += operator.control_inputs
-        stack += [other for other in reversed(needed) if other not in entered]
-    return list(order)
+    return predecessors_first(sorted(reached, key=attrgetter("created")), _waited_for)
+
+
+def _waited_for(operator: Operator) -> list[Operator]:
+    producers = (o for o in _producers(operator) if not o.op_type.blank.traits.back_edge)
+    return [*producers, *operator.control_inputs]
 
 
 def _producers(operator: Operator) -> list[Operator]:

@@ -1,6 +1,7 @@
 """Putting the nodes of a columnar graph in an order in which they can run."""
 
 from graphpool.graphcore.ir.flat import NONE, FlatGraph
+from graphpool.graphcore.ir.traversal import predecessors_first
 
 
 def in_topological_order(graph: FlatGraph) -> FlatGraph:
@@ -38,17 +39,10 @@ def in_topological_order(graph: FlatGraph) -> FlatGraph:
 
 def producers_first(graph: FlatGraph) -> list[int]:
     producers = graph.producers()
-    order: dict[int, None] = {}
-    entered = set()
-    stack = list(reversed(range(len(graph.descs))))
-    while stack:
-        node = stack[-1]
-        if node in entered:
-            order[stack.pop()] = None
-            continue
-        entered.add(node)
+
+    def predecessors(node: int) -> list[int]:
         needed = [producers[value] for value in graph.operands[node] if value != NONE]
         needed = [other for other in needed if not graph.descs[other].traits.back_edge]
-        needed += graph.controls.get(node, ())
-        stack += [other for other in reversed(needed) if other not in entered]
-    return list(order)
+        return [*needed, *graph.controls.get(node, ())]
+
+    return predecessors_first(range(len(graph.descs)), predecessors)

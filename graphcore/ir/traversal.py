@@ -1,7 +1,7 @@
 """Readiness and topological sorting, in the orders that GE gives."""
 
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from operator import attrgetter
 from typing import TypeVar
@@ -24,6 +24,23 @@ def ordering_predecessors(node: Node) -> list[Node]:
     """The nodes that a sort puts first, once per edge: all but the far end of a back data edge."""
     producers = [other for other in node.in_data_nodes() if not other.desc.traits.back_edge]
     return producers + node.in_control_nodes()
+
+
+def predecessors_first(
+    items: Sequence[Item], predecessors: Callable[[Item], Sequence[Item]]
+) -> list[Item]:
+    """`items` in their own order, with each late predecessor moved up. A cycle is not noticed."""
+    order: dict[Item, None] = {}
+    entered = set()
+    stack = list(reversed(items))
+    while stack:
+        item = stack[-1]
+        if item in entered:
+            order[stack.pop()] = None
+            continue
+        entered.add(item)
+        stack += [other for other in reversed(predecessors(item)) if other not in entered]
+    return list(order)
 
 
 def topological_order(graph: Graph, *, breadth_first: bool = False) -> list[Node]:

@@ -2,7 +2,7 @@
 
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
-from graphpool.graphcore.ir.traversal import ordering_predecessors
+from graphpool.graphcore.ir.traversal import ordering_predecessors, predecessors_first
 
 _DEPTH_CHANGES = {"enter": 1, "exit": -1}
 
@@ -62,19 +62,7 @@ class Schedule:
 def running_order(graph: Graph) -> list[Node]:
     """The direct nodes in stored order, with each late predecessor moved up."""
     nodes = graph.nodes()
-    if _is_in_order(nodes):
-        return nodes
-    order: dict[Node, None] = {}
-    entered = set()
-    stack = nodes[::-1]
-    while stack:
-        node = stack[-1]
-        if node in entered:
-            order[stack.pop()] = None
-            continue
-        entered.add(node)
-        stack += [other for other in reversed(ordering_predecessors(node)) if other not in entered]
-    return list(order)
+    return nodes if _is_in_order(nodes) else predecessors_first(nodes, ordering_predecessors)
 
 
 def _is_in_order(nodes: list[Node]) -> bool:

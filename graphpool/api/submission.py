@@ -38,6 +38,8 @@ class Submission:
     read_seconds: float
     check: Check | None = None
     """How the result is to be verified, if it is."""
+    plugins: dict[str, str] = field(default_factory=dict)
+    """The versions that a worker needs for this job."""
 
     @contextmanager
     def suspecting_the_model(self) -> Iterator[None]:
@@ -47,9 +49,6 @@ class Submission:
         except CompileError:
             self.source.require_valid_nodes()
             raise
-
-    plugins: dict[str, str] = field(default_factory=dict)
-    """The versions that a worker needs for this job."""
 
 
 @collector_paused()
