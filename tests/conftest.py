@@ -61,5 +61,6 @@ def each_pool_url(request):
 def private_home(tmp_path_factory, monkeypatch):
     """No test reads or writes the state, the pool or the rank of whoever runs it."""
     monkeypatch.setenv("GRAPHPOOL_HOME", str(tmp_path_factory.mktemp("home")))
-    for name in ("GRAPHPOOL_POOL", "RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"):
+    ranks = "RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"
+    for name in ("GRAPHPOOL_POOL", "GRAPHPOOL_PASSWORD", *ranks):
         monkeypatch.delenv(name, raising=False)

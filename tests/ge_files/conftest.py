@@ -4,7 +4,5 @@ from tests.ge_files.support import Files
 
 
 @pytest.fixture
-def files(tmp_path, monkeypatch):
-    monkeypatch.setenv("GRAPHPOOL_HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("GRAPHPOOL_POOL", raising=False)
+def files(tmp_path):
     return Files(tmp_path)

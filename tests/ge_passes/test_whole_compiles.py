@@ -13,12 +13,6 @@ from tests.support.ge_interpreter import run
 SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
 
 
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("GRAPHPOOL_HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("GRAPHPOOL_POOL", raising=False)
-
-
 def compiled(model, path, **options):
     graphpool.compile(model, cache=False, **options).save(path)
     return unflatten(read_model(path).model)

@@ -62,5 +62,6 @@ def test_the_password_is_required_and_shows_nowhere(tmp_path, source):
     assert process.returncode == 0
     assert {finding["status"] for finding in findings} == {"ok"}
     assert any(b"redis-server" in text for text in shown)
-    shown += [path.read_bytes() for path in (tmp_path / "home").rglob("*") if path.is_file()]
+    home = Path(os.environ["GRAPHPOOL_HOME"])
+    shown += [path.read_bytes() for path in home.rglob("*") if path.is_file()]
     assert not any(b"hunter2" in text for text in shown)
