@@ -2,6 +2,8 @@
 
 result = graphpool.compile("model.onnx")
 result.save("model.opt.onnx")
+
+The names here, in `graphpool.ge` and in `graphpool.passes` are public. All other modules are not.
 """
 
 from importlib import import_module
@@ -65,4 +67,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return [*_HOMES, *(name for name in globals() if name.startswith("__"))]

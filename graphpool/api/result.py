@@ -123,7 +123,7 @@ class Result:
         return self._source.model.count_ops(), self._model.count_ops()
 
     def view(self) -> "CompileView":
-        """What the page shows, before it is laid out."""
+        """What the page shows, before it is laid out. It is not public."""
         from graphpool.pages.compile_view import CompileView
 
         source = self._source

@@ -1,0 +1,5 @@
+"""`python -m tests.public_api` rewrites docs/api.txt from the code."""
+
+from tests.public_api.listing import SNAPSHOT, listing
+
+SNAPSHOT.write_text(listing())
