@@ -95,9 +95,6 @@ class _Network:
             if distances[_DONE] < 0:
                 return
             self._fill_shortest_paths(distances)
-        self._edges[_DONE].clear()
-        self._edges[_WAITING].clear()
-        self._room = [room if room == math.inf else 0 for room in self._room]
 
     def _fill_shortest_paths(self, distances: list[int]) -> None:
         edges, heads, room = self._edges, self._heads, self._room

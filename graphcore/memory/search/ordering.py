@@ -78,7 +78,8 @@ class _Search:
         waiting = order.reached([pivot], stretch, forwards=True)
         least = peak
         for needed in self._prerequisites(pivot, stretch, waiting):
-            self._budget.spend(2 * len(stretch))
+            if not self._budget.spend(2 * len(stretch)):
+                return
             done = order.reached([pivot, *needed], stretch, forwards=False) - {pivot}
             past = cheapest_past(order, stretch, done, waiting, step, self._budget)
             nodes = self._split(stretch, pivot, past)
