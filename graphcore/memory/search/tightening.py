@@ -19,8 +19,8 @@ _SMALL = 600
 """A part of up to this many buffers is mostly searched whole, and a larger one in windows."""
 _LARGEST_WHOLE = 4000
 _WINDOWS = (32, 64, 32, 128, 64, 256, 128, 512)
-_STEPS_PER_BUFFER = 4
-_MEMORY = 0.7
+_LEAST_STEPS = 64
+_MEMORY = 0.9
 """The share of a section's blame that is kept from one search to the next."""
 
 
@@ -76,7 +76,7 @@ class _Part:
         self._timeline = Timeline(buffers)
         self._whole = _Puzzle(buffers, []) if len(buffers) <= _LARGEST_WHOLE else None
         self._lead = 0
-        """By how many steps the searches of the whole are ahead of their share."""
+        """How many buffers the windows are owed before the next search of the whole."""
         self._turn = 0
         self._ambition = 0.5
         """The share of the way down to the bound that a modest search asks for."""
@@ -90,11 +90,12 @@ class _Part:
         self._turn += 1
         count = len(self._buffers)
         lowest = max(self.bound, enough - enough % self._grain)
-        is_modest = self._random.random() < 0.5
+        # At first, and then every other time, it asks for only a part of the way.
+        is_modest = self._turn <= 2 or self._random.random() < 0.5
         target = self._modest_target(lowest) if is_modest else lowest
         window = _WINDOWS[self._turn % len(_WINDOWS)]
         if self._whole is not None and (self._lead <= 0 or window >= count):
-            self._lead += count * (count // _SMALL + 1) ** 2 // 4
+            self._lead += count * (count // _SMALL + 1) ** 3 // 12
             free: Sequence[int] = range(count)
             outcome = self._whole.solve(target, self._random, budget)
             if outcome.is_impossible:
@@ -138,8 +139,10 @@ class _Puzzle:
             Obstacle(lower, upper, offset, offset + size)
             for (lower, upper, size), (_, offset) in zip(both[len(buffers) :], placed, strict=True)
         ]
-        self._blame = [1.0] * max(buffer.upper for buffer in both)
-        load = loads(both, len(self._blame))
+        load = loads(both, max(buffer.upper for buffer in both))
+        self._peak = max(load)
+        # With no byte to spare, the hard places are others than with some.
+        self._blames = {is_tight: [1.0] * len(load) for is_tight in (False, True)}
         self._crowding = [max(load[lower:upper]) for lower, upper, _ in self._buffers]
         self._durations = [upper - lower for lower, upper, _ in buffers]
         self._setup = len(buffers) // 4 + sum(o.upper - o.lower for o in self._obstacles) // 128
@@ -147,12 +150,14 @@ class _Puzzle:
     def solve(self, capacity: int, random: Random, budget: Budget) -> Outcome:
         budget.spend(1 + self._setup)
         order = self._order(random)
-        self._blame = [1 + (blame - 1) * _MEMORY for blame in self._blame]
-        skyline = Skyline([self._buffers[i] for i in order], self._obstacles, capacity, self._blame)
-        evenly, snugly = random.random() < 0.5, random.random() < 0.3
+        is_tight = capacity <= self._peak
+        blame = self._blames[is_tight]
+        blame[:] = [1 + (count - 1) * _MEMORY for count in blame]
+        skyline = Skyline([self._buffers[i] for i in order], self._obstacles, capacity, blame)
+        evenly, snugly = random.random() < (0.1 if is_tight else 0.5), random.random() < 0.3
         # Mostly short, and now and then much longer, for what no short search can settle.
-        patience = min(int(1 / math.sqrt(1 - random.random())), 64)
-        steps = _STEPS_PER_BUFFER * (len(order) + len(self._blame)) * patience * 2 // 3
+        patience = min(1 / math.sqrt(1 - random.random()), 256)
+        steps = _LEAST_STEPS + int((len(order) + len(blame)) * patience)
         outcome = skyline.search(evenly, snugly, steps, budget)
         if outcome.offsets is None:
             return outcome
