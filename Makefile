@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: help demo test test-slow test-tensorflow soak bench-pool bench-reservation bench-plans fuzz lint bench lock
+.PHONY: help demo test test-slow test-tensorflow soak bench-pool bench-packing bench-search bench-reservation bench-plans fuzz lint bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -48,6 +48,12 @@ bench-reservation: $(VENV)/dev.installed ## Time the VarManager beside plain wri
 
 bench-plans: $(VENV)/dev.installed ## Measure how tight the arenas are, and what planning costs
 	@$(BIN)/python -m benchmarks.plans
+
+bench-packing: $(VENV)/dev.installed ## Pack the hard buffer cases; ARGS="--steps 160000"
+	@$(BIN)/python -m benchmarks.packing $(ARGS)
+
+bench-search: $(VENV)/dev.installed ## Measure what -O2 saves on the peak
+	@$(BIN)/python -m benchmarks.search $(ARGS)
 
 # All the sets go into one environment, so they are cut from one resolution. It starts from the
 # present pins, which therefore move only when they have to.

@@ -20,6 +20,8 @@ _SMALL = 600
 _LARGEST_WHOLE = 4000
 _WINDOWS = (32, 64, 32, 128, 64, 256, 128, 512)
 _LEAST_STEPS = 64
+_LARGEST_SETUP = 10_000
+"""In steps. A window that lies among more obstacles than this allows is passed over."""
 _MEMORY = 0.9
 """The share of a section's blame that is kept from one search to the next."""
 
@@ -145,10 +147,11 @@ class _Puzzle:
         self._blames = {is_tight: [1.0] * len(load) for is_tight in (False, True)}
         self._crowding = [max(load[lower:upper]) for lower, upper, _ in self._buffers]
         self._durations = [upper - lower for lower, upper, _ in buffers]
-        self._setup = len(buffers) // 4 + sum(o.upper - o.lower for o in self._obstacles) // 128
+        self._setup = len(both) // 4 + sum(o.upper - o.lower for o in self._obstacles) // 128
 
     def solve(self, capacity: int, random: Random, budget: Budget) -> Outcome:
-        budget.spend(1 + self._setup)
+        if not budget.spend(1 + min(self._setup, _LARGEST_SETUP)) or self._setup > _LARGEST_SETUP:
+            return Outcome(None)
         order = self._order(random)
         is_tight = capacity <= self._peak
         blame = self._blames[is_tight]
