@@ -14,6 +14,7 @@ from graphpool.graphcore.errors import BlobError
 from graphpool.graphcore.limits import MAX_BLOB_BYTES
 
 MAGIC = b"GPOOL"
+_LONGEST_FRAME = 256
 
 
 def digest(data: bytes | memoryview) -> str:
@@ -37,6 +38,7 @@ def unpack(kind: str, data: bytes | memoryview) -> Any:
 
 def seal(kind: str, version: int, payload: bytes, *, compress: bool = False) -> bytes:
     """Frame a payload. Compressed bytes may differ between zstd releases: see `content_key`."""
+    _require_size(kind, len(payload))
     stored = zstandard.compress(payload, 1) if compress else payload
     return MAGIC + pack((kind, version, compress, blake3(payload).digest(), stored))
 
@@ -53,6 +55,7 @@ def unseal(kind: str, newest: int, blob: bytes) -> tuple[int, bytes]:
         )
     if compressed:
         payload = _decompress(kind, payload)
+    _require_size(kind, len(payload))
     if version < 1 or blake3(payload).digest() != checksum:
         raise damaged(kind, "its checksum does not match")
     return version, payload
@@ -71,16 +74,23 @@ def damaged(kind: str, cause: str) -> BlobError:
 def _fields(kind: str, blob: bytes) -> tuple[str, int, bool, bytes, bytes]:
     if not blob.startswith(MAGIC):
         raise damaged(kind, f"it does not start with {MAGIC.decode()}")
+    _require_size(kind, len(blob) - _LONGEST_FRAME)
     match unpack(kind, memoryview(blob)[len(MAGIC) :]):
         case (str(found), int(version), bool(compressed), bytes(checksum), bytes(payload)):
             return found, version, compressed, checksum, payload
     raise damaged(kind, "its frame is malformed")
 
 
+def _require_size(kind: str, size: int) -> None:
+    if size > MAX_BLOB_BYTES:
+        raise BlobError(f"this {kind} blob is too large; the limit is {MAX_BLOB_BYTES:,} bytes")
+
+
 def _decompress(kind: str, stored: bytes) -> bytes:
     try:
-        if not 0 <= zstandard.frame_content_size(stored) <= MAX_BLOB_BYTES:
-            raise BlobError(f"this {kind} blob unpacks to more than {MAX_BLOB_BYTES} bytes")
+        if (size := zstandard.frame_content_size(stored)) < 0:
+            raise damaged(kind, "it does not state its size")
+        _require_size(kind, size)
         return zstandard.decompress(stored)
     except zstandard.ZstdError as error:
         raise damaged(kind, "it does not decompress") from error

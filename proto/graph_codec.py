@@ -17,6 +17,7 @@ from graphpool.graphcore.ir.descs import OpDesc
 from graphpool.graphcore.ir.flat import NO_MARKS, NONE, FlatGraph, FlatModel, Marks
 from graphpool.graphcore.ir.node import NO_ORIGIN
 from graphpool.graphcore.ir.structure import check_structure
+from graphpool.graphcore.limits import require_nodes
 from graphpool.proto.framing import damaged, pack, seal, unpack, unseal
 from graphpool.proto.value_codec import (
     MalformedError,
@@ -76,9 +77,11 @@ def decode_model(blob: bytes) -> FlatModel:
     try:
         if expect(plain, dict).keys() != {"values", "descs", "graphs"}:
             raise MalformedError(f"a model cannot have the fields {list(plain)}")
+        graphs = expect_all(plain["graphs"], dict)
+        columns = (expect(graph.get("descs", b""), bytes) for graph in graphs)
+        require_nodes(max(len(graphs), sum(map(len, columns)) // np.dtype(_INDEX).itemsize))
         values = read_values(plain["values"])
         descs = [value_at(position, values, OpDesc) for position in _numbers(plain, "descs")]
-        graphs = expect_all(plain["graphs"], dict)
         model = FlatModel([_read_graph(graph, descs, values) for graph in graphs])
         check_structure(model)
     except (MalformedError, GraphError) as error:

@@ -13,7 +13,7 @@ from graphpool.graphcore.ir.attrs import Attrs, EmptyList, Withheld
 from graphpool.graphcore.ir.descs import Declared, OpDesc, Port, TensorDesc
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.tensors import Recipe, Tensor, Weight
-from graphpool.graphcore.limits import MAX_NESTING
+from graphpool.graphcore.limits import MAX_NESTING, nested_too_deeply
 from graphpool.graphcore.shapes.dims import Expr, from_plain, to_plain
 from graphpool.graphcore.shapes.facts import Fact
 
@@ -204,7 +204,7 @@ def _read_attribute(plain: Any, values: list[Any], depth: int = 0) -> Any:
         return plain
     if type(plain) is tuple:
         if depth == MAX_NESTING:
-            raise MalformedError(f"lists are nested more than {MAX_NESTING} deep")
+            raise MalformedError(nested_too_deeply("lists"))
         return tuple([_read_attribute(item, values, depth + 1) for item in plain])
     match list(expect(plain, dict).items()):
         case [("value", position)]:

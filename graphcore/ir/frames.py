@@ -6,7 +6,7 @@ from graphpool.graphcore.errors import GraphError
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.traversal import ordering_predecessors
-from graphpool.graphcore.limits import MAX_NESTING
+from graphpool.graphcore.limits import MAX_NESTING, nested_too_deeply
 
 Frame = tuple[Hashable, ...]
 """The names of the loops around a node, outermost first."""
@@ -21,7 +21,7 @@ def frames_of(graph: Graph) -> dict[Node, Frame]:
         frame = frames[node] = max(outer, key=len, default=())
         if node.desc.traits.dataflow == "enter":
             if len(frame) == MAX_NESTING:
-                raise GraphError(f"{node}: its loops are nested more than {MAX_NESTING} deep")
+                raise GraphError(f"{node}: {nested_too_deeply('its loops')}")
             frame = (*frame, node.attrs.get("frame_name"))
         yielded[node] = frame[:-1] if node.desc.traits.dataflow == "exit" else frame
     return frames

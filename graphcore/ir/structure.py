@@ -7,16 +7,14 @@ from itertools import chain
 from graphpool.graphcore.errors import GraphError
 from graphpool.graphcore.ir.flat import NONE, FlatGraph, FlatModel
 from graphpool.graphcore.ir.node import EVENT_LIMIT
-from graphpool.graphcore.limits import MAX_NESTING, MAX_NODES
+from graphpool.graphcore.limits import MAX_NESTING, nested_too_deeply, require_nodes
 
 
 def check_structure(model: FlatModel) -> None:
     """Raise `GraphError` unless lengths agree, indices are in range and subgraphs form a tree."""
     if not model.graphs:
         raise GraphError("a model needs a root graph")
-    count = sum(len(graph.descs) for graph in model.graphs)
-    if count > MAX_NODES:
-        raise GraphError(f"graph {model.root.name!r} has {count} nodes; the limit is {MAX_NODES}")
+    require_nodes(sum(len(graph.descs) for graph in model.graphs), "the model has")
     for graph in model.graphs:
         _check_columns(graph)
         _check_operands(graph)
@@ -108,7 +106,7 @@ def _check_tree(model: FlatModel) -> None:
                 if inner in depths or not 0 <= inner < len(model.graphs):
                     problem = f"subgraph {inner} is missing or is mounted elsewhere too"
                 elif depths[number] == MAX_NESTING:
-                    problem = f"subgraphs are nested more than {MAX_NESTING} deep"
+                    problem = nested_too_deeply("subgraphs")
                 elif not (name := model.graphs[inner].name):
                     problem = "a subgraph needs a name"
                 elif name in names:

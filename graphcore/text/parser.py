@@ -10,12 +10,14 @@ from graphpool.graphcore.ir.flatten import reorder_peers
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import capture_op, constant_op, data_op, net_output_op
+from graphpool.graphcore.text.census import require_few_nodes
 from graphpool.graphcore.text.tokens import Token, Tokens
 from graphpool.graphcore.text.value_parser import ValueParser
 
 
 def from_text(text: str) -> Graph:
     """The graph that `text` describes, unverified. An `InputError` gives the line and column."""
+    require_few_nodes(text)
     tokens = Tokens(text)
     root = _read_heading(tokens)
     opset = None

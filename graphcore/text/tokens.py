@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 from graphpool.graphcore.errors import GraphError, InputError
-from graphpool.graphcore.limits import MAX_NESTING
+from graphpool.graphcore.limits import MAX_NESTING, nested_too_deeply
 
 Item = TypeVar("Item")
 
@@ -62,14 +62,10 @@ class Tokens:
 
     def __init__(self, text: str) -> None:
         self._text = text.removeprefix("\ufeff")
-        self._tokens = [
-            Token(kind, match[kind], match.start(kind))
-            for match in _TOKEN.finditer(self._text)
-            if (kind := match.lastgroup)
-        ]
-        self._position = 0
+        self._matches = _TOKEN.finditer(self._text)
+        self._ahead: list[Token] = []
         self._depths: dict[str, int] = {}
-        self.next = self._tokens[0]
+        self.next = self._cut()
 
     def error(self, problem: str, token: Token | None = None) -> InputError:
         """An error at `token`, or else at the next one."""
@@ -95,7 +91,7 @@ class Tokens:
         """Count one more level of `what`, so that no text can exhaust the call stack."""
         depth = self._depths.get(what, 0)
         if depth == MAX_NESTING:
-            raise self.error(f"{what} are nested more than {MAX_NESTING} deep")
+            raise self.error(nested_too_deeply(what))
         self._depths[what] = depth + 1
         yield
         self._depths[what] = depth
@@ -103,8 +99,7 @@ class Tokens:
     def advance(self) -> Token:
         token = self.next
         if token.kind != "end":
-            self._position += 1
-            self.next = self._tokens[self._position]
+            self.next = self._ahead.pop(0) if self._ahead else self._cut()
         return token
 
     def accept(self, text: str) -> bool:
@@ -121,7 +116,15 @@ class Tokens:
         return self.advance()
 
     def peek(self, distance: int) -> Token:
-        return self._tokens[min(self._position + distance, len(self._tokens) - 1)]
+        while len(self._ahead) < distance:
+            self._ahead.append(self._cut())
+        return self._ahead[distance - 1] if distance else self.next
+
+    def _cut(self) -> Token:
+        match = next(self._matches, None)
+        if match is None or (kind := match.lastgroup) is None:
+            return Token("end", "", len(self._text))
+        return Token(kind, match[kind], match.start(kind))
 
     def at(self, *texts: str) -> bool:
         """Whether these tokens come next."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import count
 from typing import Any, TypeAlias, TypeVar
 
 from graphpool.graphcore.ir.attrs import Attrs, EmptyList, Withheld
@@ -18,6 +19,7 @@ from graphpool.graphcore.ir.descs import (
 from graphpool.graphcore.ir.dtypes import FLOATS, DType
 from graphpool.graphcore.ir.layouts import Format
 from graphpool.graphcore.ir.tensors import Constant, Recipe, Tensor, Weight
+from graphpool.graphcore.limits import MAX_RANK
 from graphpool.graphcore.op_facts import ONNX
 from graphpool.graphcore.shapes.dims import Dim, parse_dim
 from graphpool.graphcore.shapes.facts import Fact, Shape
@@ -67,7 +69,7 @@ class ValueParser:
         }
         self._desc_fields: Readers = {
             "format": self._format,
-            "origin_shape": integers,
+            "origin_shape": self._shape,
             "origin_dtype": self._dtype,
             "origin_format": self._format,
             "size": tokens.integer,
@@ -231,7 +233,7 @@ class ValueParser:
         )
         self._end_argument()
         fields = self._fields(self._weight_fields)
-        return Weight(self._dtype(), self.integers(), source, **fields)
+        return Weight(self._dtype(), self._shape(), source, **fields)
 
     def _recipe(self, label: Token) -> Recipe:
         if label.text not in self._recipes:
@@ -240,7 +242,7 @@ class ValueParser:
 
     def _tensor(self, dtype: DType) -> Tensor:
         tokens = self._tokens
-        shape = self.integers()
+        shape = self._shape()
         start = tokens.next
         if start.kind == "bytes" or not has_literals(dtype):
             return Tensor(dtype, shape, self._bytes())
@@ -267,7 +269,7 @@ class ValueParser:
             return NAMED_DESCS[tokens.advance().text]
         tokens.expect("desc")
         tokens.expect("(")
-        dtype, shape = self._dtype(), self.integers()
+        dtype, shape = self._dtype(), self._shape()
         self._end_argument()
         return TensorDesc(shape, dtype, **self._fields(self._desc_fields))
 
@@ -291,7 +293,20 @@ class ValueParser:
             for text in "[*]":
                 tokens.expect(text)
             return dtype, None
-        return dtype, tokens.enclosed("[]", self._dim)
+        return dtype, self._dims(self._dim)
+
+    def _shape(self) -> tuple[int, ...]:
+        return self._dims(self._tokens.integer)
+
+    def _dims(self, read: Callable[[], Meaning]) -> tuple[Meaning, ...]:
+        axes = count()
+
+        def read_dim() -> Meaning:
+            if next(axes) == MAX_RANK:
+                raise self._tokens.error(f"this shape has too many dims; the limit is {MAX_RANK}")
+            return read()
+
+        return self._tokens.enclosed("[]", read_dim)
 
     def _dim(self) -> Dim | None:
         tokens = self._tokens

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from graphpool.graphcore.errors import InputError, unknown_name
+from graphpool.graphcore.limits import require_rank
 from graphpool.graphcore.quantities import parse_age, parse_size
 from graphpool.proto.compiling import Options
 from graphpool.proto.variables import SessionOptions
@@ -61,6 +62,8 @@ class CompileOptions(TypedDict, total=False):
 def check_options(options: CompileOptions) -> None:
     for name in options.keys() - CompileOptions.__annotations__.keys():
         raise unknown_name("option", name, CompileOptions.__annotations__)
+    for name, shape in options.get("shapes", {}).items():
+        require_rank(len(shape), f"the shape given for {name!r}")
     sizes = [*options.get("dims", {}).values(), *options.get("max_dims", {}).values()]
     sizes += [size for shape in options.get("shapes", {}).values() for size in shape]
     for size in sizes:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, islice
 from numbers import Real
 from operator import index
 from reprlib import repr as brief
 from typing import Any
 
 from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.limits import MAX_NODES
 from graphpool.graphcore.memory.greedy import greedy_packings
 from graphpool.graphcore.memory.packing import Buffer, extent, first_fit, live_peak
 from graphpool.graphcore.memory.search.budget import Budget
@@ -61,8 +62,11 @@ def pack(
 def _checked(buffers: Any) -> list[Buffer]:
     if not isinstance(buffers, Iterable):
         raise InputError(f"buffers are a list of (lower, upper, size), not {brief(buffers)}")
+    items = list(islice(buffers, MAX_NODES + 1))
+    if len(items) > MAX_NODES:
+        raise InputError(f"there are too many buffers; the limit is {MAX_NODES:,}")
     checked = []
-    for number, item in enumerate(buffers):
+    for number, item in enumerate(items):
         try:
             lower, upper, size = map(index, item)
         except (TypeError, ValueError):

@@ -6,13 +6,18 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from graphpool.graphcore.documents import parse_within, read_within
 from graphpool.graphcore.errors import InputError, unknown_name
+from graphpool.graphcore.limits import MAX_SETTINGS_BYTES
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        is_wide = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(path.read_text("utf-16" if is_wide else "utf-8-sig"))
+        data = read_within(path, MAX_SETTINGS_BYTES, "a TOML file")
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        return dict(parse_within(tomllib.loads, text, path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -21,8 +26,6 @@ def read_toml(path: Path) -> dict[str, Any]:
         has_backslash = "\\" in str(error) or "hex value" in str(error)
         hint = "; write paths with /" if has_backslash else ""
         raise InputError(f"{path} is not valid TOML: {error}{hint}") from error
-    except RecursionError as error:
-        raise InputError(f"{path} is nested too deeply") from error
 
 
 def respelled(table: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:

@@ -78,12 +78,14 @@ def replay_command(unit: Path, passes: str | None) -> None:
       graphpool compile model.onnx --passes default,my-pass --dump-units units
       graphpool replay units/unit-0.txt --passes my-pass
     """
+    from graphpool.graphcore.documents import read_within
     from graphpool.graphcore.errors import InputError
+    from graphpool.graphcore.limits import MAX_DOCUMENT_BYTES
     from graphpool.graphcore.passes.pipeline import choose_passes
     from graphpool.graphcore.passes.replay import replay
 
     try:
-        text = unit.read_text(encoding="utf-8-sig")
+        text = read_within(unit, MAX_DOCUMENT_BYTES, "text IR").decode("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(f"cannot read {unit} as text IR: {error}") from error
     click.echo(replay(text, choose_passes(passes)), nl=False)

@@ -95,24 +95,24 @@ def _damaged(draw, folder, original):
         data = text_format.MessageToBytes(model) if suffix == ".txt" else model.SerializeToString()
         data = container([(0, data), (1, bytes(64))], wide=harm % 2) if suffix == ".om" else data
     for _ in range(0 if harm else draw.randint(1, 3)):
-        data = _edit_lines(draw, data) if suffix == ".txt" else _edit_bytes(draw, data)
+        data = edit_lines(draw, data) if suffix == ".txt" else edit_bytes(draw, data)
     path = folder / f"model{suffix}"
     path.write_bytes(data)
     return path
 
 
-def _edit_bytes(draw, data):
+def edit_bytes(draw, data):
     at = draw.randrange(min(len(data), draw.choice([400, len(data), len(data)])) or 1)
     new = draw.choice([draw.randbytes(1), draw.randbytes(1), bytes(4), b"\xff" * 8])
     return data[:at] + draw.choice([new + data[at + len(new) :]] * 8 + [b"", new + data[at:]])
 
 
-def _edit_lines(draw, data):
+def edit_lines(draw, data):
     lines = data.split(b"\n")
     at, junk = draw.randrange(len(lines)), draw.choice([b"{", b'"', b"[a.b]", b"x { y: 1 }", b"<"])
     key = lines[at].partition(b":")[0]
     value = draw.choice([b"%d" % draw.choice(NUMBERS), b"9" * 5000, b'"\\777"', b'"\\ud800"', junk])
-    edits = [b"", draw.choice(lines), junk, key + b": " + value, _edit_bytes(draw, lines[at])]
+    edits = [b"", draw.choice(lines), junk, key + b": " + value, edit_bytes(draw, lines[at])]
     return b"\n".join([*lines[:at], draw.choice(edits), *lines[at + 1 :]])
 
 

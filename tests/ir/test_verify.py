@@ -3,15 +3,15 @@ import re
 
 import pytest
 
+from graphpool.graphcore import limits
 from graphpool.graphcore.errors import GraphError
-from graphpool.graphcore.ir import structure
 from graphpool.graphcore.ir.flat import FlatGraph, FlatModel, Marks
 from graphpool.graphcore.ir.flatten import flatten
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.traversal import topological_order
 from graphpool.graphcore.ir.verify import verify, verify_model
 from graphpool.graphcore.limits import MAX_NESTING
-from graphpool.graphcore.text import from_text
+from graphpool.graphcore.text import from_text, value_parser
 from tests.ir.helpers import add, op
 
 TEXT = """
@@ -66,7 +66,8 @@ def test_valid_graphs(statements):
         (f"ge.A(_) with(inputs = [x = desc(bool{[1] * 65})])", "65 dims"),
     ],
 )
-def test_invalid_graphs(statements, message):
+def test_invalid_graphs(statements, message, monkeypatch):
+    monkeypatch.setattr(value_parser, "MAX_RANK", 99)  # It would refuse some of them itself.
     with raises(message):
         verify(parse(statements))
 
@@ -152,8 +153,8 @@ def test_limits(monkeypatch):
     verify_model(nested(MAX_NESTING))
     with raises(f"nested more than {MAX_NESTING} deep"):
         verify_model(nested(MAX_NESTING + 1))
-    monkeypatch.setattr(structure, "MAX_NODES", 2)
-    with raises("has 3 nodes; the limit is 2"):
+    monkeypatch.setattr(limits, "MAX_NODES", 2)
+    with raises("too many nodes; the limit is 2"):
         verify_model(nested(3))
 
 

@@ -76,7 +76,7 @@ BAD = {
     "recursion": (calls("r = my.F1(v)", "r = my.F0(v)"), "calls itself"),
     "inlining bomb": (
         calls(*(f"h = my.F{n + 1}(v) r = my.F{n + 1}(h)" for n in range(40)), "r = Neg(v)"),
-        "more than 10000000 nodes",
+        "too many nodes; the limit is 1,000,000",
     ),
 }
 

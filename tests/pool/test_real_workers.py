@@ -183,7 +183,7 @@ def test_a_job_that_would_unpack_too_far_is_refused_unread(pool, url):
     start = packer.compress(bytes(1 << 20)) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
     with PoolClient(url) as client:
         id_ = client.submit(MAGIC + pack(("job", 1, True, bytes(32), start)), Ticket())
-        with pytest.raises(BlobError, match=f"unpacks to more than {MAX_BLOB_BYTES} bytes"):
+        with pytest.raises(BlobError, match=f"the limit is {MAX_BLOB_BYTES:,} bytes"):
             client.wait(id_, timeout=60)
 
 

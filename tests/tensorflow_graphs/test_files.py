@@ -8,6 +8,7 @@ import pytest
 from google.protobuf import text_format
 
 import graphpool
+from graphpool.graphcore import limits
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.tf import reader
 from graphpool.graphcore.formats.tf.schema import GraphDef
@@ -86,10 +87,10 @@ def test_a_function_may_call_itself(tmp_path):
 
 
 def test_calls_that_multiply_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "MAX_NODES", 1000)
+    monkeypatch.setattr(limits, "MAX_NODES", 1000)
     levels = [function(f"f{n}", f"f{n + 1}", f"f{n + 1}") for n in range(40)]
     path = written(tmp_path, calling(*levels, function("f40", "Identity")))
-    assert "over 1000 nodes" in run("compile", path, status=2).stderr
+    assert "the limit is 1,000" in run("compile", path, status=2).stderr
 
 
 @pytest.mark.parametrize(

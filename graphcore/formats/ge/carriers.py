@@ -12,16 +12,25 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.formats.census import (
+    NESTED_TOO_DEEPLY,
+    Census,
+    check_text,
+    require_shallow,
+)
 from graphpool.graphcore.formats.ge import container
 from graphpool.graphcore.formats.ge.schema import ModelDef, nested_messages
 from graphpool.graphcore.formats.ge.short_keys import expand_keys
 from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.formats.weights import FileRange, FileStamp
+from graphpool.graphcore.limits import MAX_PROTOBUF_BYTES, MAX_PROTOBUF_TEXT_BYTES, require_size
 
 _LFS_POINTER = b"version https://git-lfs"
 _START_OF_DUMP = re.compile(rb"\s*(name:|version:|graph\s*\{)")
 _QUOTED_LINE = re.compile(r"(?s)(?<=\d : )'.*?': (?=[A-Z])")
 _LONGEST_COMPLAINT = 200
+_OPENING_OF_OP = rb"op(?<!\wop)"
+_CENSUS = Census({"model": {7: "graph"}, "graph": {6: "op"}}, frozenset({"op"}), {})
 
 _log = logging.getLogger(__name__)
 
@@ -40,12 +49,16 @@ def load(path: Path) -> Loaded:
             raise InputError("it is a folder or a device, not a model file")
         if not status.st_size:
             raise InputError("the file is empty")
+        if is_text(path):
+            require_size(status.st_size, MAX_PROTOBUF_TEXT_BYTES, "a text dump")
+        elif path.suffix.lower() != ".om":
+            require_size(status.st_size, MAX_PROTOBUF_BYTES, "an .air file")
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if data[: len(_LFS_POINTER)] == _LFS_POINTER:
                 raise InputError("it is a Git LFS pointer, not the model: run `git lfs pull`")
             if path.suffix.lower() == ".om":
                 return _from_container(data, path.resolve(), FileStamp.of(status))
-            model = _from_text(data[:], path) if is_text(path) else _from_bytes(data[:])
+            model = _from_text(data, path) if is_text(path) else _from_bytes(data, range(len(data)))
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}") from error
     expand_keys(model, model)
@@ -65,10 +78,13 @@ def as_text(model: Message, path: Path) -> bytes:
     return text_format.MessageToString(model, as_utf8=False).encode()
 
 
-def _from_bytes(data: bytes) -> Message:
+def _from_bytes(file: mmap.mmap, span: range) -> Message:
+    _CENSUS.check("model", file, span)
+    data = file[span.start : span.stop]
     try:
         return ModelDef.FromString(data)
     except DecodeError as error:
+        require_shallow(error)
         if data.startswith(container.MAGIC):
             raise InputError("it is an .om file: give it that extension") from error
         if _START_OF_DUMP.match(data):
@@ -76,10 +92,12 @@ def _from_bytes(data: bytes) -> Message:
         raise InputError("the file is truncated or damaged, or is not a GE model") from error
 
 
-def _from_text(data: bytes, path: Path) -> Message:
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def _from_text(file: mmap.mmap, path: Path) -> Message:
+    is_wide = file[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     try:
-        model, skipped = _parsed(data.decode("utf-16" if is_wide else "utf-8-sig"))
+        data = codecs.decode(file, "utf-16").encode() if is_wide else file
+        check_text(data, _OPENING_OF_OP)
+        model, skipped = _parsed(codecs.decode(data, "utf-8-sig"))
         # The text parser takes deeper nesting than the binary one, which has to read it back.
         ModelDef.FromString(model.SerializeToString())
     except UnicodeDecodeError as error:
@@ -90,7 +108,7 @@ def _from_text(data: bytes, path: Path) -> Message:
     except text_format.ParseError as error:
         raise InputError(f"it is truncated, or is not a GE text dump: {_cause(error)}") from error
     except (DecodeError, RecursionError) as error:
-        raise InputError("it is not a GE text dump: its fields are nested too deeply") from error
+        raise InputError(f"it is not a GE text dump: {NESTED_TOO_DEEPLY}") from error
     if skipped and model.graph:
         _skip_opaque_fields(model, f"{path}: {skipped}")
     return model
@@ -127,7 +145,7 @@ def _from_container(data: mmap.mmap, path: Path, stamp: FileStamp) -> Loaded:
         if container.MODEL_DEF not in found:
             continue
         span = found[container.MODEL_DEF]
-        models.append(model := _from_bytes(data[span.start : span.stop]))
+        models.append(model := _from_bytes(data, span))
         expand_keys(model, models[0])
         blob = found.get(container.WEIGHTS, range(0))
         values |= {key: (desc, blob) for key, desc in _emptied_values(model).items()}

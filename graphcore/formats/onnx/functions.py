@@ -2,25 +2,20 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
 
 from graphpool.graphcore.errors import GraphError
+from graphpool.graphcore.formats.onnx.inlined_size import require_small_when_inlined
 from graphpool.graphcore.formats.onnx.names import NamePool
 from graphpool.graphcore.formats.onnx.schema import pb
-from graphpool.graphcore.limits import MAX_NESTING, MAX_NODES
-
-FunctionKey: TypeAlias = tuple[str, str, str]
 
 
 class Inliner:
     def __init__(self, model: pb.ModelProto) -> None:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._sizes: dict[FunctionKey, int] = {}
         self._values, self._nodes = NamePool(), NamePool()
         if not self._functions:
             return
-        if self._size_of(model.graph.node, ()) > MAX_NODES:
-            raise GraphError(f"inlining its functions would give more than {MAX_NODES} nodes")
+        require_small_when_inlined(model.graph, self._functions)
         for graph in (model.graph, *nested_graphs(model.graph.node)):
             self._values.reserve(_defined_in(graph))
             self._nodes.reserve(node.name for node in graph.node)
@@ -39,19 +34,6 @@ class Inliner:
             else:
                 pending += reversed(self._instantiate(node, function))
         return expanded
-
-    def _size_of(self, nodes: Sequence[pb.NodeProto], callers: tuple[FunctionKey, ...]) -> int:
-        total = 0
-        for node in (*nodes, *(node for graph in nested_graphs(nodes) for node in graph.node)):
-            key = node.domain, node.op_type, node.overload
-            if key in callers:
-                raise GraphError(f"the function {node.op_type!r} calls itself")
-            if key in self._functions and key not in self._sizes:
-                if len(callers) >= MAX_NESTING:
-                    raise GraphError(f"functions call each other more than {MAX_NESTING} deep")
-                self._sizes[key] = 1 + self._size_of(self._functions[key].node, (*callers, key))
-            total += self._sizes.get(key, 1)
-        return total
 
     def _instantiate(self, call: pb.NodeProto, function: pb.FunctionProto) -> list[pb.NodeProto]:
         if len(call.input) > len(function.input) or len(call.output) > len(function.output):

@@ -31,7 +31,11 @@ from graphpool.graphcore.ir.standard import (
     net_output_op,
     with_captures,
 )
-from graphpool.graphcore.limits import MAX_NESTING
+from graphpool.graphcore.limits import (
+    MAX_ONNX_NESTING,
+    nested_too_deeply,
+    require_nodes,
+)
 from graphpool.graphcore.op_facts import ONNX, UNKNOWN_OP
 
 _FIRST_IR_WITH_DEFAULTS = 4
@@ -49,6 +53,7 @@ class ModelReader:
         """Training may assign the initializers among these names, so they are variables."""
         self.constants = constants
         self.inliner = Inliner(source.proto)
+        self.nodes = 0
         self.graph_names = NamePool()
         self.has_defaults = source.proto.ir_version >= _FIRST_IR_WITH_DEFAULTS
         self._descs: dict[Hashable, OpDesc] = {}
@@ -118,8 +123,11 @@ class GraphReader:
         model.source.model.graphs.append(self.flat)
 
     def read(self) -> None:
-        if self._depth > MAX_NESTING:
-            raise GraphError(f"subgraphs are nested more than {MAX_NESTING} deep")
+        if self._depth > MAX_ONNX_NESTING:
+            raise GraphError(nested_too_deeply("subgraphs", MAX_ONNX_NESTING))
+        proto = self._proto
+        self._model.nodes += len(proto.node) + len(proto.initializer) + len(proto.input) + 1
+        require_nodes(self._model.nodes)  # A file has been counted, but not a caller's own proto.
         self._read_inputs_and_initializers()
         nodes = list(self._model.inliner.expand(self._proto.node))
         first = len(self.flat.descs)

@@ -1,11 +1,11 @@
 """A model's declared inputs: the facts that they promise, and the sizes that the user fixes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from graphpool.graphcore.errors import InputError, unknown_name
 from graphpool.graphcore.formats.onnx.schema import pb
 from graphpool.graphcore.ir.dtypes import FROM_ONNX, DType
-from graphpool.graphcore.limits import MAX_RANK
+from graphpool.graphcore.limits import require_rank
 from graphpool.graphcore.shapes.dims import Dim, symbol
 from graphpool.graphcore.shapes.facts import UNKNOWN, Fact
 
@@ -22,6 +22,8 @@ class Interface:
         dims: Mapping[str, int],
         shapes: Mapping[str, Sequence[int]],
     ) -> None:
+        for value in inputs:
+            require_rank(len(_dims_of(value.type)), f"input {value.name!r}")
         named = [dim.dim_param for value in inputs for dim in _dims_of(value.type)]
         for name in dims:
             if not name or name not in named:
@@ -32,6 +34,7 @@ class Interface:
         self._symbols: dict[str, int] = {}
         declared = {value.name: value.type for value in inputs}
         for name, shape in shapes.items():
+            require_rank(len(shape), f"the shape given for {name!r}")
             if name not in declared:
                 raise unknown_name("input", name, declared)
             self._learn_sizes(name, declared[name], shape)
@@ -72,8 +75,6 @@ class Interface:
         if fact.container != "tensor" or not declared.tensor_type.HasField("shape"):
             return fact
         dims = declared.tensor_type.shape.dim
-        if len(dims) > MAX_RANK:
-            raise InputError(f"input {value.name!r} has {len(dims)} dims; the limit is {MAX_RANK}")
         return Fact(fact.dtype, tuple(map(self._dim, dims)))
 
     def _dim(self, dim: pb.TensorShapeProto.Dimension) -> Dim | None:
@@ -152,10 +153,9 @@ def is_placeholder(name: str) -> bool:
     return not any(map(str.isalpha, name)) or name.strip().lower() in _PLACEHOLDER_NAMES
 
 
-def _dims_of(declared: pb.TypeProto) -> Iterator[pb.TensorShapeProto.Dimension]:
+def _dims_of(declared: pb.TypeProto) -> Sequence[pb.TensorShapeProto.Dimension]:
     if declared.HasField("sequence_type"):
-        yield from _dims_of(declared.sequence_type.elem_type)
-    elif declared.HasField("optional_type"):
-        yield from _dims_of(declared.optional_type.elem_type)
-    else:
-        yield from declared.tensor_type.shape.dim
+        return _dims_of(declared.sequence_type.elem_type)
+    if declared.HasField("optional_type"):
+        return _dims_of(declared.optional_type.elem_type)
+    return declared.tensor_type.shape.dim

@@ -10,16 +10,47 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.formats.census import Census, require_shallow
 from graphpool.graphcore.formats.onnx.schema import pb
 from graphpool.graphcore.formats.onnx.wire import IN_MODEL_FILE, without_large_tensors
 from graphpool.graphcore.formats.weights import FileRange, FileStamp, Stored
 from graphpool.graphcore.ir.dtypes import FROM_ONNX, DType
-from graphpool.graphcore.limits import MAX_RANK
+from graphpool.graphcore.limits import (
+    MAX_ONNX_NESTING,
+    MAX_PROTOBUF_BYTES,
+    require_rank,
+    require_size,
+)
 
 _LFS_POINTER = b"version https://git-lfs"
 
 PARSED_WHOLE_BYTES = 1 << 24
 """Below this size, copying a file's weights costs less than stepping around them."""
+
+_IN_GRAPH = {
+    pb.GraphProto.NODE_FIELD_NUMBER: "node",
+    pb.GraphProto.INITIALIZER_FIELD_NUMBER: "value",
+    pb.GraphProto.SPARSE_INITIALIZER_FIELD_NUMBER: "value",
+    pb.GraphProto.INPUT_FIELD_NUMBER: "value",
+}
+_CENSUS = Census(
+    {
+        "model": {
+            pb.ModelProto.GRAPH_FIELD_NUMBER: "graph",
+            pb.ModelProto.FUNCTIONS_FIELD_NUMBER: "function",
+        },
+        "function": {pb.FunctionProto.NODE_FIELD_NUMBER: "node"},
+        "graph": _IN_GRAPH,
+        "subgraph": _IN_GRAPH,
+        "node": {pb.NodeProto.ATTRIBUTE_FIELD_NUMBER: "attribute"},
+        "attribute": {
+            pb.AttributeProto.G_FIELD_NUMBER: "subgraph",
+            pb.AttributeProto.GRAPHS_FIELD_NUMBER: "subgraph",
+        },
+    },
+    counted=frozenset({"node", "value", "graph", "subgraph"}),
+    nesting={"subgraph": MAX_ONNX_NESTING},
+)
 
 
 def load_proto(path: Path) -> tuple[pb.ModelProto, FileStamp]:
@@ -30,15 +61,23 @@ def load_proto(path: Path) -> tuple[pb.ModelProto, FileStamp]:
             raise InputError("it is a folder or a device, not a model file")
         if not status.st_size:
             raise InputError("the file is empty")
+        require_size(status.st_size, MAX_PROTOBUF_BYTES, "an ONNX file without its external data")
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if data[: len(_LFS_POINTER)] == _LFS_POINTER:
                 raise InputError("it is a Git LFS pointer, not the model: run `git lfs pull`")
-            small = status.st_size < PARSED_WHOLE_BYTES
-            serialised = data[:] if small else without_large_tensors(data)
-        return pb.ModelProto.FromString(serialised), FileStamp.of(status)
+            return _parsed(data), FileStamp.of(status)
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}") from error
+
+
+def _parsed(data: mmap.mmap) -> pb.ModelProto:
+    _CENSUS.check("model", data)
+    try:
+        small = len(data) < PARSED_WHOLE_BYTES
+        return pb.ModelProto.FromString(data[:] if small else without_large_tensors(data))
     except DecodeError as error:
+        _CENSUS.count("model", data, range(len(data)))
+        require_shallow(error)
         raise InputError("the file is truncated or damaged, or is not an ONNX model") from error
 
 
@@ -57,11 +96,10 @@ class TensorFinder:
 
     def find(self, tensor: pb.TensorProto) -> tuple[DType, tuple[int, ...], Stored]:
         dtype = FROM_ONNX.get(tensor.data_type, DType.UNDEFINED)
+        require_rank(len(tensor.dims))
         shape = tuple(tensor.dims)
         if dtype is DType.UNDEFINED:
             raise InputError(f"its element type, number {tensor.data_type}, is not one of ONNX's")
-        if len(shape) > MAX_RANK:
-            raise InputError(f"it has {len(shape)} dims, and the limit is {MAX_RANK}")
         if any(dim < 0 for dim in shape):
             raise InputError(f"its shape {list(shape)} has a negative dim")
         count = math.prod(shape)

@@ -18,6 +18,7 @@ from graphpool.graphcore.formats.pinning import pin, require_names
 from graphpool.graphcore.formats.weights import FileStamp
 from graphpool.graphcore.ir.flat_order import in_topological_order
 from graphpool.graphcore.ir.verify import verify_model
+from graphpool.graphcore.limits import require_rank
 from graphpool.graphcore.op_facts import OLDEST_OPSET
 
 
@@ -54,6 +55,8 @@ def _read(
     if not proto.HasField("graph") or not proto.opset_import:
         lacking = "opset" if proto.HasField("graph") else "graph"
         raise InputError(f"it has no {lacking}: it is truncated, or is not an ONNX model")
+    for value in proto.graph.output:
+        require_rank(len(value.type.tensor_type.shape.dim), f"output {value.name!r}")
     tensors = TensorFinder(path, stamp)
     interface = Interface(proto.graph.input, dims, shapes)
     source = OnnxSource(proto, path, _opsets_of(proto), interface, AttributeTable(tensors))

@@ -11,15 +11,13 @@ from google.protobuf.message import DecodeError
 
 from graphpool.graphcore.formats.onnx.schema import pb
 from graphpool.graphcore.formats.weights import Buffer
+from graphpool.graphcore.formats.wire_fields import LENGTH_DELIMITED, stretches
+from graphpool.graphcore.limits import MAX_PROTOBUF_NESTING
 
 IN_MODEL_FILE = "graphpool.in_model_file"
 """An `external_data` key that marks a tensor whose bytes were left in the model's own file."""
 
 LARGE_FIELD_BYTES = 1 << 14
-
-_LENGTH_DELIMITED = 2
-_FIXED_WIDTHS = {1: 8, 5: 4}
-_MAX_DEPTH = 100  # Protobuf's own limit.
 
 # For each kind of message, the fields that lead towards tensors, and the kind that they hold.
 _TOWARDS_TENSORS = {
@@ -67,18 +65,15 @@ def chunks_of(pieces: Pieces) -> Iterator[Buffer]:
 
 def without_large_tensors(model: mmap) -> bytes:
     """A serialised model, with each large `raw_data` replaced by its place in the file."""
-    try:
-        return _strip(model, 0, len(model), "model", 0)
-    except IndexError as error:
-        raise DecodeError("a field runs past the end") from error
+    return _strip(model, 0, len(model), "model", 0)
 
 
 def _strip(data: mmap, start: int, end: int, kind: str, depth: int) -> bytes:
-    if depth > _MAX_DEPTH:
+    if depth > MAX_PROTOBUF_NESTING:
         raise DecodeError("messages are nested too deeply")
     parts = []
     kept_from = start
-    for number, field_start, content, field_end in _large_fields(data, start, end):
+    for number, field_start, content, field_end in stretches(data, start, end, LARGE_FIELD_BYTES):
         if kind == "tensor" and number == pb.TensorProto.RAW_DATA_FIELD_NUMBER:
             replacement = _reference(content, field_end - content)
         elif inner := _TOWARDS_TENSORS[kind].get(number):
@@ -91,25 +86,6 @@ def _strip(data: mmap, start: int, end: int, kind: str, depth: int) -> bytes:
     return b"".join([*parts, data[kept_from:end]])
 
 
-def _large_fields(data: mmap, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-    """The number, start, start of content and end of each large field of a message."""
-    while position < end:
-        start = position
-        tag, position = _read_varint(data, position)
-        wire_type = tag & 7
-        if wire_type == _LENGTH_DELIMITED:
-            length, content = _read_varint(data, position)
-            position = content + length
-            if length >= LARGE_FIELD_BYTES and position <= end:
-                yield tag >> 3, start, content, position
-        elif wire_type in _FIXED_WIDTHS:
-            position += _FIXED_WIDTHS[wire_type]
-        elif wire_type == 0:
-            _, position = _read_varint(data, position)
-        else:
-            raise DecodeError("a field has an unknown wire type")
-
-
 def _reference(offset: int, length: int) -> bytes:
     tensor = pb.TensorProto(data_location=pb.TensorProto.EXTERNAL)
     for key, value in ((IN_MODEL_FILE, 1), ("offset", offset), ("length", length)):
@@ -117,20 +93,9 @@ def _reference(offset: int, length: int) -> bytes:
     return tensor.SerializeToString()
 
 
-def _read_varint(data: mmap, position: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = data[position]
-        position += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value, position
-    raise DecodeError("a number is too long")
-
-
 def _field_header(number: int, length: int) -> bytes:
     header = bytearray()
-    for value in (number << 3 | _LENGTH_DELIMITED, length):
+    for value in (number << 3 | LENGTH_DELIMITED, length):
         while value >= 0x80:
             header.append(value & 0x7F | 0x80)
             value >>= 7

@@ -11,6 +11,7 @@ from graphpool.graphcore.ir.attrs import Withheld
 from graphpool.graphcore.ir.descs import UNKNOWN_RANK, TensorDesc
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.tensors import Tensor, Weight
+from graphpool.graphcore.limits import require_rank
 
 _FIELDS = {bool: "b", int: "i", float: "f", str: "s", bytes: "s", DType: "type"}
 
@@ -86,6 +87,7 @@ def _item(kind: str, item: Any) -> Any:
     if kind == "type":
         return DTYPES.get(item)
     if kind == "shape":
+        require_rank(len(item.dim), "a shape")
         dims = tuple(max(dim.size, -1) for dim in item.dim)
         return TensorDesc(UNKNOWN_RANK if item.unknown_rank else dims, DType.UNDEFINED)
     return item if kind in ("b", "i", "f") else None

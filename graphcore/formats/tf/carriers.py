@@ -7,12 +7,30 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from graphpool.graphcore.documents import read_within
 from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.formats.census import (
+    NESTED_TOO_DEEPLY,
+    Census,
+    check_text,
+    require_shallow,
+)
 from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.formats.tf.schema import GraphDef, MetaGraphDef, Opaque
-from graphpool.graphcore.limits import MAX_NESTING
+from graphpool.graphcore.limits import MAX_NESTING, MAX_PROTOBUF_BYTES, MAX_PROTOBUF_TEXT_BYTES
 
 _SAVED_MODEL = "saved_model"
+_OPENING_OF_NODE = rb"node(?<!\wnode)(?:_def)?"
+_CENSUS = Census(
+    {
+        "MetaGraphDef": {2: "GraphDef"},
+        "GraphDef": {1: "NodeDef", 2: "FunctionDefLibrary"},
+        "FunctionDefLibrary": {1: "FunctionDef"},
+        "FunctionDef": {3: "NodeDef"},
+    },
+    counted=frozenset({"NodeDef", "FunctionDef"}),
+    nesting={},
+)
 
 
 def load(path: Path) -> Message:
@@ -20,20 +38,46 @@ def load(path: Path) -> Message:
     kind, meta = path.suffix.lower(), MetaGraphDef()
     hint = "; of a SavedModel, export the meta graph" if path.stem == _SAVED_MODEL else ""
     try:
-        data = path.read_bytes()
         if kind == ".pbtxt":
-            text_format.Parse(data.decode("utf-8-sig"), meta.graph_def)
+            data = read_within(path, MAX_PROTOBUF_TEXT_BYTES, "a .pbtxt file")
         else:
-            (meta if kind == ".meta" else meta.graph_def).ParseFromString(data)
+            data = read_within(path, MAX_PROTOBUF_BYTES, "a protobuf message")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
+    try:
+        if kind == ".pbtxt":
+            _parse_text(data, meta)
+        else:
+            parse(data, meta if kind == ".meta" else meta.graph_def)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
         wanted = "MetaGraphDef" if kind == ".meta" else "GraphDef"
         cause = "it is damaged or cut short" if isinstance(error, DecodeError) else str(error)
         raise InputError(f"{path} is not a {wanted}: {cause[:200]}{hint}") from error
     if not meta.graph_def.node:
         raise InputError(f"{path} holds no TensorFlow graph, or one with no nodes{hint}")
     return meta
+
+
+def parse(data: bytes, message: Message) -> None:
+    """Fill a `GraphDef` or a `MetaGraphDef`, unless `data` is past a limit."""
+    _CENSUS.check(message.DESCRIPTOR.name, data)
+    try:
+        message.ParseFromString(data)
+    except DecodeError as error:
+        require_shallow(error)
+        raise
+
+
+def _parse_text(data: bytes, meta: Message) -> None:
+    check_text(data, _OPENING_OF_NODE)
+    try:
+        text_format.Parse(data.decode("utf-8-sig"), meta.graph_def)
+        # The text parser takes deeper nesting than the binary one, which has to read it back.
+        GraphDef.FromString(meta.graph_def.SerializeToString())
+    except (DecodeError, RecursionError) as error:
+        raise InputError(NESTED_TOO_DEEPLY) from error
 
 
 def serialise(meta: Message, path: Path) -> bytes:

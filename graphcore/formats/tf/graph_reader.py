@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -129,6 +130,20 @@ class GraphReader:
         inputs = untyped_inputs(sum(not text.startswith("^") for text in node.input))
         desc = OpDesc(op_type, TF, 0, Attrs(attrs), inputs, outputs, tuple(slots), extra=extra)
         return Original(node, desc, tuple(slots.values()))
+
+    def callees(self, nodes: Sequence[Message]) -> list[str]:
+        """The function in each slot of these nodes. Their faults are found when they are read."""
+        if not self.functions:
+            return []
+        ops = [node.op for node in nodes]
+        found = [op for op in ops if op in self.functions]
+        others = set(ops).difference(found)
+        with_slots = {op for op in others if traits_of(f"{TF}.{op}", 0, 0).control in _SLOTS}
+        for node in (nodes[number] for number, op in enumerate(ops) if op in with_slots):
+            with suppress(InputError):
+                stated = {entry.key: entry.value for entry in node.attr}
+                found += self._slots(node, node.op, stated).values()
+        return found
 
     def _slots(self, node: Message, op_type: str, stated: dict[str, Message]) -> dict[str, str]:
         """The function in each slot. Its attribute is taken out, since names stay behind."""

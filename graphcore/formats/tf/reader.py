@@ -1,6 +1,5 @@
 """Reading a GraphDef. Each call of a function gets that function's body as a subgraph."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,17 +11,16 @@ from graphpool.graphcore.errors import GraphError, InputError, unknown_name
 from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.formats.tf import carriers
 from graphpool.graphcore.formats.tf.attributes import AttributeTable, write_shape
-from graphpool.graphcore.formats.tf.graph_reader import GraphReader, is_plain, parse_reference
+from graphpool.graphcore.formats.tf.calls import require_few_copies, stands_alone
+from graphpool.graphcore.formats.tf.graph_reader import GraphReader, parse_reference
 from graphpool.graphcore.formats.tf.library import has_other_parts, mentions
 from graphpool.graphcore.formats.tf.schema import MetaGraphDef
 from graphpool.graphcore.formats.tf.source import TensorFlowSource
 from graphpool.graphcore.formats.tf.tensors import ConstantReader
 from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.flat import NONE, FlatGraph, FlatModel
-from graphpool.graphcore.ir.tensorflow import COPY_MARK, FETCHED, ONE_CALLER, OPEN, copy_name
-from graphpool.graphcore.limits import MAX_NESTING, MAX_NODES
-
-_WHOLE_LIST = re.compile(r"[^:]+:[A-Za-z_]\w*")
+from graphpool.graphcore.ir.tensorflow import FETCHED, ONE_CALLER, OPEN, copy_name
+from graphpool.graphcore.limits import MAX_NESTING
 
 
 def read_model(
@@ -34,7 +32,7 @@ def read_model(
     proto = meta.graph_def
     if path is None:
         whole = meta if hasattr(model, "graph_def") else proto
-        whole.ParseFromString(model.SerializeToString(deterministic=True))
+        carriers.parse(model.SerializeToString(deterministic=True), whole)
         if not proto.node:
             raise InputError("the GraphDef has no nodes")
     _fix_shapes(proto, shapes or {})
@@ -51,6 +49,7 @@ def read_model(
     attributes = AttributeTable(weights)
     functions = {function.signature.name: function for function in proto.library.function}
     reader = GraphReader(attributes, ConstantReader(weights), functions, proto.versions.producer)
+    require_few_copies(proto.node, reader)
     root = reader.read_graph(proto.node, FETCHED if fetches else OPEN, kept)
     counts = {name: len(desc.outputs) for name, desc in zip(root.names, root.descs, strict=True)}
     for name in fetches:
@@ -68,10 +67,10 @@ def _with_bodies(root: FlatGraph, reader: GraphReader, named: Counter[str]) -> F
     @cache
     def body_of(name: str) -> FlatGraph | None:
         function = reader.functions[name]
-        return reader.read_function(function) if _stands_alone(function) else None
+        return reader.read_function(function) if stands_alone(function) else None
 
     graphs, callers = [root], [frozenset[str]()]
-    copies, size = Counter[str](), 0
+    copies = Counter[str]()
     for graph, enclosing in zip(graphs, callers, strict=True):
         for node, desc in enumerate(graph.descs):
             slots = []
@@ -81,8 +80,6 @@ def _with_bodies(root: FlatGraph, reader: GraphReader, named: Counter[str]) -> F
                 if body is None:
                     continue
                 _require_fit(graph, node, body)
-                if (size := size + len(body.descs)) > MAX_NODES:
-                    raise GraphError(f"the calls of functions come to over {MAX_NODES} nodes")
                 copies[name] += 1
                 attrs = body.attrs | {ONE_CALLER: named[name] == 1}
                 label = copy_name(name, copies[name])
@@ -91,17 +88,6 @@ def _with_bodies(root: FlatGraph, reader: GraphReader, named: Counter[str]) -> F
             if slots:
                 graph.subgraphs[node] = tuple(slots)
     return FlatModel(graphs)
-
-
-def _stands_alone(function: Message) -> bool:
-    """A reference with no index may stand for a list of any length."""
-    texts = [text for node in function.node_def for text in node.input]
-    texts += [entry.value for entry in function.ret]
-    return (
-        is_plain(function.signature)
-        and COPY_MARK not in function.signature.name
-        and not any(map(_WHOLE_LIST.fullmatch, texts))
-    )
 
 
 def _require_fit(graph: FlatGraph, node: int, body: FlatGraph) -> None:

@@ -12,7 +12,7 @@ from graphpool.graphcore.formats.tf.schema import DTYPE_NUMBERS, DTYPES
 from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
-from graphpool.graphcore.limits import MAX_LITERAL_BYTES
+from graphpool.graphcore.limits import MAX_LITERAL_BYTES, require_rank
 
 # The field that lists the elements, and what each item of it is stored as.
 _LISTS = {
@@ -39,6 +39,7 @@ class ConstantReader:
 
     def read(self, tensor: Message) -> Constant | None:
         """None for an element type that we do not know."""
+        require_rank(len(tensor.tensor_shape.dim), "its tensor")
         dtype, shape = DTYPES.get(tensor.dtype), tuple(dim.size for dim in tensor.tensor_shape.dim)
         if min(shape, default=0) < 0 or tensor.tensor_shape.unknown_rank:
             raise InputError("its tensor's shape is not fully known")

@@ -8,7 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from graphpool.graphcore.documents import parse_within, read_within
 from graphpool.graphcore.errors import InputError, PoolError
+from graphpool.graphcore.limits import MAX_DOCUMENT_BYTES
 
 FILE_NAME = "summary.json"
 SUMMARY_FORMAT = 1
@@ -137,10 +139,13 @@ def read_summary(path: Path) -> list[ModelSummary]:
     """The records of a `summary.json`, or of the one in a folder."""
     advice = f"a baseline is the {FILE_NAME} of an earlier batch"
     try:
-        document = json.loads((path / FILE_NAME if path.is_dir() else path).read_bytes())
+        file = path / FILE_NAME if path.is_dir() else path
+        document = parse_within(
+            json.loads, read_within(file, MAX_DOCUMENT_BYTES, "a baseline"), path
+        )
     except OSError as error:
         raise InputError(f"cannot read the baseline {path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({error}); {advice}") from error
     if not isinstance(document, dict) or not {"format", "models"} <= document.keys():
         raise InputError(f"{path} lists no models; {advice}")

@@ -8,7 +8,9 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, StrictInt, ValidationError
 
+from graphpool.graphcore.documents import parse_within, read_within
 from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.limits import MAX_DOCUMENT_BYTES, require_rank
 
 FORMAT = 1
 
@@ -86,17 +88,25 @@ class Plan(BaseModel):
 def read_plan(given: GivenPlan) -> Plan:
     label = "the plan" if isinstance(given, Mapping) else os.fspath(given)
     try:
-        content = given if isinstance(given, Mapping) else json.loads(Path(given).read_bytes())
+        content: Any = given
+        if not isinstance(given, Mapping):
+            text = read_within(Path(given), MAX_DOCUMENT_BYTES, "a plan")
+            content = parse_within(json.loads, text, label)
     except OSError as error:
         raise InputError(f"cannot read {label}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{label} is not JSON, as --plan writes it: {error}") from error
     version = content.get("format") if isinstance(content, Mapping) else None
     if type(version) is int and version != FORMAT:
         raise InputError(f"{label} has format {version}, and this graphpool reads format {FORMAT}")
     try:
-        return Plan.model_validate(content)
+        plan = Plan.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the top level"
         raise InputError(f"{label} is not a plan: at {where}: {first['msg']}") from error
+    for variable in plan.variables:
+        require_rank(len(variable.shape), f"{label}: the variable {variable.name!r}")
+    for name, shape in plan.arena.max_shapes.items():
+        require_rank(len(shape), f"{label}: the input {name!r}")
+    return plan
