@@ -113,7 +113,7 @@ class Gemm(Fusion):
         sources = []
         for value in product.in_data_peers():
             view, folded = producer(value, *VIEWS), value.fact.shape or ()
-            source = view and view.operand(0)
+            source = None if view is None else view.operand(0)
             is_batches = len(folded) == 3 and folded[0] == _count(shape[:-2])
             if source is None or not is_batches or source.fact.shape != shape[:-2] + folded[1:]:
                 return

@@ -43,10 +43,10 @@ class Fills(Pass):
         if fill is None:
             return
         # Among floats, which zero Min and Max give depends on how their operands are broadcast.
-        op_types = (*BROADCASTING, "Max", "Min") if fill.dtype in INTEGERS else BROADCASTING
+        op_types = {*BROADCASTING, *(("Max", "Min") if fill.dtype in INTEGERS else ())}
         if fill.dtype in INTEGERS and not any(fill.data):
             # onnxruntime would refuse to load it, even in a branch that is never taken.
-            op_types = tuple(op_type for op_type in op_types if op_type != "Div")
+            op_types.remove("Div")
         for port in list(node.outputs[0].peers):
             reader = port.node
             if is_rewritable(reader, *op_types) and (shape := reader.outputs[0].fact.shape):
