@@ -4,7 +4,6 @@ import codecs
 import logging
 import mmap
 import re
-import stat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,11 +20,11 @@ from graphpool.graphcore.formats.census import (
 from graphpool.graphcore.formats.ge import container
 from graphpool.graphcore.formats.ge.schema import ModelDef, nested_messages
 from graphpool.graphcore.formats.ge.short_keys import expand_keys
+from graphpool.graphcore.formats.mapping import mapped
 from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.formats.weights import FileRange, FileStamp
-from graphpool.graphcore.limits import MAX_PROTOBUF_BYTES, MAX_PROTOBUF_TEXT_BYTES, require_size
+from graphpool.graphcore.limits import MAX_PROTOBUF_BYTES, MAX_PROTOBUF_TEXT_BYTES
 
-_LFS_POINTER = b"version https://git-lfs"
 _START_OF_DUMP = re.compile(rb"\s*(name:|version:|graph\s*\{)")
 _QUOTED_LINE = re.compile(r"(?s)(?<=\d : )'.*?': (?=[A-Z])")
 _LONGEST_COMPLAINT = 200
@@ -43,24 +42,15 @@ class Loaded(NamedTuple):
 
 
 def load(path: Path) -> Loaded:
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError("it is a folder or a device, not a model file")
-        if not status.st_size:
-            raise InputError("the file is empty")
-        if is_text(path):
-            require_size(status.st_size, MAX_PROTOBUF_TEXT_BYTES, "a text dump")
-        elif path.suffix.lower() != ".om":
-            require_size(status.st_size, MAX_PROTOBUF_BYTES, "an .air file")
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            if data[: len(_LFS_POINTER)] == _LFS_POINTER:
-                raise InputError("it is a Git LFS pointer, not the model: run `git lfs pull`")
-            if path.suffix.lower() == ".om":
-                return _from_container(data, path.resolve(), FileStamp.of(status))
-            model = _from_text(data, path) if is_text(path) else _from_bytes(data, range(len(data)))
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}") from error
+    if path.suffix.lower() == ".om":
+        with mapped(path, None, "an .om file") as (data, stamp):
+            return _from_container(data, path.resolve(), stamp)
+    if is_text(path):
+        with mapped(path, MAX_PROTOBUF_TEXT_BYTES, "a text dump") as (data, _):
+            model = _from_text(data, path)
+    else:
+        with mapped(path, MAX_PROTOBUF_BYTES, "an .air file") as (data, _):
+            model = _from_bytes(data, range(len(data)))
     expand_keys(model, model)
     return Loaded(model, {})
 

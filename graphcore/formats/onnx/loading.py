@@ -3,7 +3,6 @@
 import math
 import mmap
 import os
-import stat
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.census import Census, require_shallow
+from graphpool.graphcore.formats.mapping import mapped
 from graphpool.graphcore.formats.onnx.schema import pb
 from graphpool.graphcore.formats.onnx.wire import IN_MODEL_FILE, without_large_tensors
 from graphpool.graphcore.formats.weights import FileRange, FileStamp, Stored
@@ -19,10 +19,7 @@ from graphpool.graphcore.limits import (
     MAX_ONNX_NESTING,
     MAX_PROTOBUF_BYTES,
     require_rank,
-    require_size,
 )
-
-_LFS_POINTER = b"version https://git-lfs"
 
 PARSED_WHOLE_BYTES = 1 << 24
 """Below this size, copying a file's weights costs less than stepping around them."""
@@ -55,19 +52,9 @@ _CENSUS = Census(
 
 def load_proto(path: Path) -> tuple[pb.ModelProto, FileStamp]:
     """Parse a model, leaving its large tensors in the file."""
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError("it is a folder or a device, not a model file")
-        if not status.st_size:
-            raise InputError("the file is empty")
-        require_size(status.st_size, MAX_PROTOBUF_BYTES, "an ONNX file without its external data")
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            if data[: len(_LFS_POINTER)] == _LFS_POINTER:
-                raise InputError("it is a Git LFS pointer, not the model: run `git lfs pull`")
-            return _parsed(data), FileStamp.of(status)
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}") from error
+    kind = "an ONNX file without its external data"
+    with mapped(path, MAX_PROTOBUF_BYTES, kind) as (data, stamp):
+        return _parsed(data), stamp
 
 
 def _parsed(data: mmap.mmap) -> pb.ModelProto:

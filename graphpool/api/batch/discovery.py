@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.formats.mapping import LFS_POINTER
 from graphpool.graphcore.formats.registry import default_output, is_model_name
 
 # Word lists, read-me files and servers' settings have these extensions too.
@@ -15,7 +16,6 @@ _TEXT_OPENINGS = {
     ".txt": re.compile(r"^\s*(graph|attr)\s*:?\s*[{<]", re.MULTILINE),
     ".pbtxt": re.compile(r"^\s*(node|library|graph_def|meta_info_def)\s*:?\s*[{<]", re.MULTILINE),
 }
-_LFS_POINTER = "version https://git-lfs"
 _OPENING_BYTES = 1 << 16
 _NOT_SEARCHED = re.compile(r"\..*|test_data_set_\d+")
 """Hidden names, and the folders of `.pb` tensors that come with ONNX's own zoo."""
@@ -69,7 +69,7 @@ def _reads_like_a_model(path: Path) -> bool:
         return True  # Its compile says what is wrong.
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
-    if opening.search(text) or text.startswith(_LFS_POINTER):
+    if opening.search(text) or data.startswith(LFS_POINTER):
         return True
     _log.warning("%s is left out, as it does not begin like a graph", path)
     return False

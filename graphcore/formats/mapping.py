@@ -1,0 +1,32 @@
+"""Mapping a model file into memory, so that its weights need not be copied."""
+
+import mmap
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from graphpool.graphcore.errors import InputError
+from graphpool.graphcore.formats.weights import FileStamp
+from graphpool.graphcore.limits import require_size
+
+LFS_POINTER = b"version https://git-lfs"
+
+
+@contextmanager
+def mapped(path: Path, limit: int | None, kind: str) -> Iterator[tuple[mmap.mmap, FileStamp]]:
+    """`limit` is the most bytes that this `kind` of file may have. Errors leave the path unsaid."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError("it is a folder or a device, not a model file")
+        if not status.st_size:
+            raise InputError("the file is empty")
+        if limit is not None:
+            require_size(status.st_size, limit, kind)
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if data[: len(LFS_POINTER)] == LFS_POINTER:
+                raise InputError("it is a Git LFS pointer, not the model: run `git lfs pull`")
+            yield data, FileStamp.of(status)
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}") from error
