@@ -10,8 +10,9 @@ from graphpool.graphcore.passes.manager import run_passes
 from graphpool.proto.compiling import Placement
 from graphpool.scheduler.ge.bare import BareModel
 from graphpool.scheduler.ge.merging import merge_into
+from graphpool.scheduler.ge.roads import take_roads
 from graphpool.scheduler.linking import LinkedGraph, Parts
-from graphpool.scheduler.requests import static_requests, take_roads
+from graphpool.scheduler.requests import static_requests
 from graphpool.scheduler.searching import RunSearches, planned
 
 

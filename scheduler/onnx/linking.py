@@ -10,7 +10,7 @@ from graphpool.proto.compiling import UnitResult
 from graphpool.proto.graph_codec import decode_model
 from graphpool.scheduler.linking import LinkedGraph, Parts
 from graphpool.scheduler.onnx.merging import Stamp, merge
-from graphpool.scheduler.requests import initializer_requests
+from graphpool.scheduler.onnx.requests import initializer_requests
 from graphpool.scheduler.searching import RunSearches, planned
 
 
