@@ -1,9 +1,7 @@
 """Turning operators and their links into a `Graph`."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from operator import attrgetter
 from typing import Any
 
@@ -15,6 +13,7 @@ from graphpool.graphcore.errors import GraphError
 from graphpool.graphcore.ir.attrs import NO_ATTRS
 from graphpool.graphcore.ir.descs import OpDesc, Port, input_name
 from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.names import NamePool
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import PARENT_INDEX
 from graphpool.graphcore.ir.traversal import number_nodes, predecessors_first
@@ -191,24 +190,16 @@ def _settle(operator: Operator) -> None:
 
 def _node_names(graph: Graph, operators: list[Operator]) -> list[str]:
     """A name for each operator, and last one for the `NetOutput`."""
-    taken: dict[str, Operator | None] = {}
+    taken: dict[str, Operator] = {}
     for operator in operators:
         if operator.name and (other := taken.setdefault(operator.name, operator)) is not operator:
-            assert other is not None
             raise GraphError(
                 f"{graph} has two operators named {operator.name!r}, "
                 f"of types {other.op_type.name} and {operator.op_type.name}"
             )
-    numbers: defaultdict[str, count[int]] = defaultdict(lambda: count(1))
-
-    def fresh(stem: str) -> str:
-        name = stem
-        while name in taken:
-            name = f"{stem}_{next(numbers[stem])}"
-        taken[name] = None
-        return name
-
-    return [*(o.name or fresh(o.op_type.name) for o in operators), fresh(_SINK_NAME)]
+    pool = NamePool()
+    pool.reserve(taken)
+    return [*(o.name or pool.claim(o.op_type.name) for o in operators), pool.claim(_SINK_NAME)]
 
 
 def _tie_inputs(body: Graph, parent: Node, passed: list[int]) -> None:

@@ -37,6 +37,10 @@ class OutputFiles:
             for staged in self._staged.values():
                 staged.unlink(missing_ok=True)
 
+    def write(self, target: Path, content: bytes) -> None:
+        with self.open(target) as stream:
+            stream.write(content)
+
     @contextmanager
     def open(self, target: Path) -> Iterator[BinaryIO]:
         with _blamed_on(target):

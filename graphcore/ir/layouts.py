@@ -67,6 +67,26 @@ class Format(IntEnum):
     FRACTAL_NZ_C0_8 = 54
 
 
+_LAYOUTS = {int(layout): layout.name for layout in Format if layout is not Format.FRACTAL_ZZ}
+_LAYOUT_NUMBERS = {name: number for number, name in _LAYOUTS.items()}
+_SUB_FORMAT_MASK = 0xFFFF
+
+
 def primary_format(number: int) -> int:
     """A full format number without its sub-format and block-size code."""
     return number & 0xFF
+
+
+def layout_name(number: int) -> str:
+    name = _LAYOUTS.get(primary_format(number), "RESERVED")
+    sub_format = number >> 8 & _SUB_FORMAT_MASK
+    return f"{name}:{sub_format}" if sub_format else name
+
+
+def format_number(layout: str) -> int:
+    """The inverse of `layout_name`. Any other text is the reserved format."""
+    name, colon, digits = layout.partition(":")
+    valid = digits.isdecimal() and len(digits) <= 5 and int(digits) <= _SUB_FORMAT_MASK
+    if name not in _LAYOUT_NUMBERS or (colon and not valid):
+        return int(Format.FORMAT_RESERVED)
+    return _LAYOUT_NUMBERS[name] | int(digits or 0) << 8

@@ -21,7 +21,20 @@ _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 _MAX_DIM = 2**63 - 1
 
 
-class CompileOptions(TypedDict, total=False):
+class FetchOptions(TypedDict, total=False):
+    """The options of a compile that may be given anew when its result is fetched."""
+
+    weights_dir: str | os.PathLike[str] | None
+    verify: bool
+    """Run the model before and after, and raise `VerificationError` if the results differ."""
+    verify_plan: bool
+    """Verify, and also audit the plan and execute the model inside it."""
+    feeds: Feed | Sequence[Feed]
+    rtol: float | None
+    atol: float | None
+
+
+class CompileOptions(FetchOptions, total=False):
     """Each is optional, and means what the command line's option of the same name does."""
 
     opt_level: int
@@ -37,14 +50,6 @@ class CompileOptions(TypedDict, total=False):
     max_dims: Mapping[str, int]
     """Plan memory for sizes up to these. A key is a dim's name, or like `INPUT:AXIS`."""
     keep: str | Sequence[str]
-    weights_dir: str | os.PathLike[str] | None
-    verify: bool
-    """Run the model before and after, and raise `VerificationError` if the results differ."""
-    verify_plan: bool
-    """Verify, and also audit the plan and execute the model inside it."""
-    feeds: Feed | Sequence[Feed]
-    rtol: float | None
-    atol: float | None
     cache: bool
     session: str | None
     space: str | None

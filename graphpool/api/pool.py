@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, Unpack
 
-from graphpool.api.options import CompileOptions
-from graphpool.api.provenance import FetchOptions, provenance_of, read_again
+from graphpool.api.options import CompileOptions, FetchOptions
+from graphpool.api.provenance import provenance_of, read_again
 from graphpool.api.result import Result
 from graphpool.api.submission import Submission, prepare_submission
 from graphpool.graphcore.errors import BlobError, PoolError

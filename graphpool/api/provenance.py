@@ -4,12 +4,12 @@ A result holds no weights and no exporter metadata, so it can only be written ou
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, cast
 
-from graphpool.api.options import CompileOptions, Feed
+from graphpool.api.options import CompileOptions, FetchOptions
 from graphpool.api.submission import Submission, prepare_submission
 from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.errors import InputError, unknown_name
@@ -22,17 +22,6 @@ _NOT_NOTED = (
     *("cache", "priority", "timeout", "session", "space", "share_from", "rank", "graph"),
     *("replace", "session_ttl", "base", "limit", "feeds"),
 )
-
-
-class FetchOptions(TypedDict, total=False):
-    """The `CompileOptions` that may be given anew when a result is fetched."""
-
-    weights_dir: str | os.PathLike[str] | None
-    verify: bool
-    verify_plan: bool
-    feeds: Feed | Sequence[Feed]
-    rtol: float | None
-    atol: float | None
 
 
 def provenance_of(submission: Submission, options: CompileOptions) -> Provenance:

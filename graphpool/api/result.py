@@ -176,18 +176,16 @@ class Result:
                 others = [Path(other) for other in (plan, report, html) if other is not None]
                 add_weights = self._stage_sharing(Path(path), Path(weights_file), others, files)
             if plan is not None:
-                with files.open(Path(plan)) as stream:
-                    stream.write(plan_text(self.plan).encode() + b"\n")
+                files.write(Path(plan), plan_text(self.plan).encode() + b"\n")
             if weights_file is not None:
                 add_weights()
             if "write" not in self._seconds:
                 seconds = perf_counter() - started
                 self._seconds |= {"write": seconds, "total": self._seconds.pop("total") + seconds}
             if report is not None:
-                _write_json(files, Path(report), self.report)
+                files.write(Path(report), json.dumps(self.report, indent=1).encode() + b"\n")
             if html is not None:
-                with files.open(Path(html)) as stream:
-                    stream.write(self.to_html().encode())
+                files.write(Path(html), self.to_html().encode())
 
     def _stage_sharing(
         self, path: Path, weights_file: Path, others: list[Path], files: OutputFiles
@@ -203,8 +201,3 @@ class Result:
         return shared_weights.stage_model(
             self._source, self._model, path, files, location, owner, grant.addresses
         )
-
-
-def _write_json(files: OutputFiles, path: Path, value: object) -> None:
-    with files.open(path) as stream:
-        stream.write(json.dumps(value, indent=1).encode() + b"\n")

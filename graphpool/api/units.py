@@ -21,5 +21,4 @@ def write_units(model: Any, folder: Path, options: dict[str, Any]) -> None:
         for number, key in enumerate(Layout.decode(layout).units):
             unit = Unit.decode(blobs[key])
             text = f"# --passes '{unit.pipeline}'\n{to_text(unflatten(decode_model(unit.graph)))}"
-            with files.open(folder / f"unit-{number}.txt") as stream:
-                stream.write(text.encode())
+            files.write(folder / f"unit-{number}.txt", text.encode())

@@ -138,7 +138,7 @@ def result_command(
       graphpool result $job -o model.opt.onnx --plan plan.json
       graphpool result $job --model moved/model.onnx
     """
-    from graphpool.api.provenance import FetchOptions
+    from graphpool.api.options import FetchOptions
     from graphpool.cli.progress import progress_bar
     from graphpool.graphcore.formats.registry import default_output, format_of, require_writable_as
 

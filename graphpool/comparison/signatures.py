@@ -10,12 +10,12 @@ from typing import Any
 
 from blake3 import blake3
 
-from graphpool.graphcore.formats.ge.tensor_fields import layout_name
 from graphpool.graphcore.formats.source import Source
 from graphpool.graphcore.ir.attrs import Attrs, Withheld
 from graphpool.graphcore.ir.descs import UNTYPED_TENSOR, OpDesc, Port
 from graphpool.graphcore.ir.flat import NONE, FlatGraph
 from graphpool.graphcore.ir.flat_order import producers_first
+from graphpool.graphcore.ir.layouts import layout_name
 from graphpool.graphcore.ir.scopes import parent_index
 from graphpool.graphcore.ir.standard import FACT, is_plain_constant
 from graphpool.graphcore.ir.tensors import Weight

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphpool.graphcore.errors import ReservationError
-from graphpool.graphcore.formats.ge.tensor_fields import layout_name
+from graphpool.graphcore.ir.layouts import layout_name
 from graphpool.proto.framing import digest, pack
 from graphpool.proto.variables import (
     BroadcastRecord,

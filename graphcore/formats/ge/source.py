@@ -8,13 +8,12 @@ from typing import NamedTuple
 from graphpool.graphcore.formats.files import OutputFiles
 from graphpool.graphcore.formats.ge import writer
 from graphpool.graphcore.formats.ge.edges import value_references
-from graphpool.graphcore.formats.ge.tensor_fields import layout_name
 from graphpool.graphcore.formats.schemas import Message
 from graphpool.graphcore.formats.source import ModelFormat
 from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.descs import UNKNOWN_RANK, TensorDesc
 from graphpool.graphcore.ir.flat import NONE, FlatModel
-from graphpool.graphcore.ir.layouts import Format
+from graphpool.graphcore.ir.layouts import Format, layout_name
 
 _DEFAULT_NAME = re.compile(r"ge_default.*|main_graph")
 """GE's parsers add the time to the first. A graph that came from PyTorch may keep the second."""

@@ -9,7 +9,7 @@ from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.ge.dtypes import FROM_RUNTIME, FROM_WIRE, SCHEMA_NAME, WIRE_NUMBER
 from graphpool.graphcore.formats.ge.spelling import Spelling
 from graphpool.graphcore.ir.dtypes import DType
-from graphpool.graphcore.ir.layouts import Format, primary_format
+from graphpool.graphcore.ir.layouts import format_number, layout_name
 
 EXTRA_FIELDS: dict[str, Any] = {
     "name": "",
@@ -44,9 +44,6 @@ CARRIERS = frozenset(
 
 _ORIGIN_DTYPE_NAMES = SCHEMA_NAME | {DType.BFLOAT16: "DT_BFLOAT16"}
 _ORIGIN_DTYPES = {name: dtype for dtype, name in _ORIGIN_DTYPE_NAMES.items()}
-_LAYOUTS = {int(layout): layout.name for layout in Format if layout is not Format.FRACTAL_ZZ}
-_LAYOUT_NUMBERS = {name: number for number, name in _LAYOUTS.items()}
-_SUB_FORMAT_MASK = 0xFFFF
 
 
 def meaning_of(spelling: Spelling) -> dict[str, Any]:
@@ -65,12 +62,12 @@ def meaning_of(spelling: Spelling) -> dict[str, Any]:
     if not all(type(dim) is int for dim in origin_shape):
         raise InputError("an `origin_shape` is not a list of integers")
     was_set = origin_shape or attribute("origin_shape_initialized", "origin_shape" in spelling)
-    origin_format = _format_number(attribute("origin_format", "ND"))
+    origin_format = format_number(attribute("origin_format", "ND"))
     # A desc with neither a dtype nor a layout is that of an unset input.
     layout = spelling[".layout"] or ("RESERVED" if dtype is DType.UNDEFINED else "ND")
     return meaning | {
         "dtype": dtype,
-        "format": attribute("format_for_int", _format_number(layout)),
+        "format": attribute("format_for_int", format_number(layout)),
         "origin_dtype": _ORIGIN_DTYPES.get(attribute("origin_data_type", ""), DType.UNDEFINED),
         "origin_format": attribute("origin_format_for_int", origin_format),
         "origin_shape": origin_shape if was_set else None,
@@ -101,17 +98,3 @@ def our_spelling(meaning: dict[str, Any]) -> Spelling:
 def require_ge_dtype(dtype: DType) -> None:
     if dtype not in WIRE_NUMBER:
         raise InputError(f"GE has no dtype {dtype}")
-
-
-def layout_name(number: int) -> str:
-    name = _LAYOUTS.get(primary_format(number), "RESERVED")
-    sub_format = number >> 8 & _SUB_FORMAT_MASK
-    return f"{name}:{sub_format}" if sub_format else name
-
-
-def _format_number(layout: str) -> int:
-    name, colon, digits = layout.partition(":")
-    valid = digits.isdecimal() and len(digits) <= 5 and int(digits) <= _SUB_FORMAT_MASK
-    if name not in _LAYOUT_NUMBERS or (colon and not valid):
-        return int(Format.FORMAT_RESERVED)
-    return _LAYOUT_NUMBERS[name] | int(digits or 0) << 8

@@ -57,8 +57,7 @@ def write_model(
     # Half the limit leaves the graph itself room, however large it is.
     beside = external_data or weight_bytes > MAX_MESSAGE_BYTES // 2
     model = _ModelWriter(source, compiled, store if beside else None).write()
-    with files.open(path) as stream:
-        stream.write(as_text(model, path) if is_text(path) else model.SerializeToString())
+    files.write(path, as_text(model, path) if is_text(path) else model.SerializeToString())
 
 
 def to_proto(source: GeSource, compiled: FlatModel) -> Message:

@@ -15,12 +15,12 @@ from graphpool.graphcore.formats.onnx.conventions import (
     RESULT_NAMES,
     VALUE_INFO,
 )
-from graphpool.graphcore.formats.onnx.names import NamePool
 from graphpool.graphcore.ir.anchors import InAnchor, OutAnchor
 from graphpool.graphcore.ir.attrs import Attrs
 from graphpool.graphcore.ir.descs import UNKNOWN_DIM, UNTYPED_TENSOR
 from graphpool.graphcore.ir.dtypes import FLOATS, TO_ONNX, DType
 from graphpool.graphcore.ir.graph import Graph
+from graphpool.graphcore.ir.names import NamePool
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.standard import PARENT_INDEX, constant_in, constant_op, onnx_op
 from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight

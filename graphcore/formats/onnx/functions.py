@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from graphpool.graphcore.errors import GraphError
 from graphpool.graphcore.formats.onnx.inlined_size import require_small_when_inlined
-from graphpool.graphcore.formats.onnx.names import NamePool
 from graphpool.graphcore.formats.onnx.schema import pb
+from graphpool.graphcore.ir.names import NamePool
 
 
 class Inliner:

@@ -11,7 +11,6 @@ from graphpool.graphcore.formats.onnx import conventions
 from graphpool.graphcore.formats.onnx.constants import ConstantReader
 from graphpool.graphcore.formats.onnx.functions import Inliner
 from graphpool.graphcore.formats.onnx.interface import type_fact, with_scalar_shape
-from graphpool.graphcore.formats.onnx.names import NamePool
 from graphpool.graphcore.formats.onnx.schema import pb
 from graphpool.graphcore.formats.onnx.source import OnnxSource, Original
 from graphpool.graphcore.ir.attrs import Attrs
@@ -22,6 +21,7 @@ from graphpool.graphcore.ir.descs import (
     untyped_outputs,
 )
 from graphpool.graphcore.ir.flat import NONE, FlatGraph, Marks
+from graphpool.graphcore.ir.names import NamePool
 from graphpool.graphcore.ir.node import NO_ORIGIN, describe_node
 from graphpool.graphcore.ir.standard import (
     FACT,

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from graphpool.graphcore.formats.onnx.conventions import VALUE_INFO
 from graphpool.graphcore.formats.onnx.interface import is_placeholder
-from graphpool.graphcore.formats.onnx.names import NamePool
 from graphpool.graphcore.formats.onnx.schema import pb
 from graphpool.graphcore.ir.attrs import Attrs
+from graphpool.graphcore.ir.names import NamePool
 
 
 def add_value_info(graph: pb.GraphProto, attrs: Attrs) -> None:

@@ -127,5 +127,5 @@ def _write(
 
 
 def _save(path: Path, content: bytes) -> None:
-    with OutputFiles() as files, files.open(path) as stream:
-        stream.write(content)
+    with OutputFiles() as files:
+        files.write(path, content)
