@@ -14,7 +14,7 @@ from graphpool.graphcore.memory.packing import Buffer, extent, live_peak
 from graphpool.graphcore.memory.search.budget import Budget
 from graphpool.graphcore.memory.search.sections import in_sections
 from graphpool.graphcore.memory.search.skyline import Obstacle, Skyline
-from tests.support.environment import shared_path
+from tests.support.environment import PROJECT, shared_path
 
 # No packing of these meets the live-bytes bound, which is 4.
 AWKWARD = [(0, 1, 2), (0, 2, 2), (1, 4, 1), (1, 3, 1), (2, 4, 1), (2, 3, 1), (3, 5, 2), (4, 5, 2)]
@@ -166,3 +166,10 @@ def test_the_hard_cases():
 def test_a_hundred_thousand_buffers():
     buffers = generated(100_000)
     assert size_of(buffers, graphpool.pack(buffers, steps=20_000)) <= 1.1 * live_peak(buffers)
+
+
+def test_the_example_in_the_docs():
+    page = (PROJECT / "docs" / "packing.md").read_text(encoding="utf-8")
+    names = {}
+    exec(page.split("```python\n")[1].split("```")[0], names)
+    assert size_of(names["buffers"], names["offsets"]) == 96
