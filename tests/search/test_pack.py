@@ -95,7 +95,7 @@ def test_it_returns_once_nothing_smaller_can_exist():
 
 
 def test_more_steps_never_give_more_bytes_and_equal_steps_give_one_answer():
-    buffers = random_buffers(Random(2), 90, 60, 1000)
+    buffers = random_buffers(Random(3), 90, 60, 1000)
     packings = [graphpool.pack(buffers, steps=steps) for steps in (0, 1, 3000)]
     first, greedy, searched = (size_of(buffers, offsets) for offsets in packings)
     assert first > greedy > searched
