@@ -64,7 +64,7 @@ class Program:
         choices = [
             lambda: tf.identity(last),
             lambda: tf.tanh(last + other) + tf.tanh(other + last),
-            lambda: tf.reshape(other, tf.shape(last)),
+            lambda: tf.reshape(other, tf.raw_ops.Shape(input=last)),
             lambda: other * tf.raw_ops.OnesLike(x=last),
             lambda: tf.negative(tf.negative(last)) - 0.0,
             lambda: tf.transpose(tf.transpose(last)),
