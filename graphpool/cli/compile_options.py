@@ -89,7 +89,10 @@ _OPTIONS = (
         help="Plan memory for sizes up to N; the model stays dynamic. Repeatable.",
     ),
     click.option(
-        "--keep", metavar="NAME", multiple=True, help="A node or tensor that must survive."
+        "--keep",
+        metavar="NAME",
+        multiple=True,
+        help="A node or tensor that must survive. For TensorFlow, the fetches: the rest is pruned.",
     ),
     click.option(
         "--weights-dir",
