@@ -3,26 +3,21 @@
 import logging
 import time
 from collections.abc import Sequence
-from functools import partial
 from importlib import import_module
 
-from graphpool.graphcore.errors import CompileError, GraphpoolError, PoolError
+from graphpool.graphcore.errors import CompileError, GraphpoolError
 from graphpool.graphcore.plugins import installed_plugins, plugin_version
-from graphpool.proto.variables import Grant, Requests
 from graphpool.scheduler import stages
 from graphpool.scheduler.pool.attempt import InputLostError, SearchesNeededError, Task, abort, claim
-from graphpool.scheduler.pool.connection import OutageError, UnreplicatedError, connect
+from graphpool.scheduler.pool.connection import OutageError, connect
 from graphpool.scheduler.pool.ledger import Ledger
+from graphpool.scheduler.pool.reserving import Reserver
 from graphpool.scheduler.searching import run_search
-from graphpool.scheduler.variables import VarManager
-from graphpool.scheduler.variables.redis_store import RedisStore
 from graphpool.worker.logs import about
 from graphpool.worker.settings import Settings
 
 _OUTAGE_SECONDS = 60
 """How long a finished result is kept in hand for a Redis that has gone away."""
-_REPLICA_SECONDS = 20
-"""How long a reservation waits for replicas, which need a while after a restart or a failover."""
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +46,7 @@ class Runner:
         connection.close()
         self._settings = settings
         self._ledger = Ledger(connection, patience=_OUTAGE_SECONDS)
-        self._requests: dict[str, Requests] = {}
-        """Those of the latest job, since the ranks of a crowd come one after another."""
+        self._reserver = Reserver(self._ledger)
 
     def run(self, token: str, names: Sequence[str]) -> None:
         try:
@@ -108,19 +102,4 @@ class Runner:
             case "search":
                 task.commit_search(run_search(task.unit()))
             case "reserve":
-                task.commit_reserve(self._reserve(task).encode())
-
-    def _reserve(self, task: Task) -> Grant:
-        job, reservation = task.reservation()
-        if job not in self._requests:
-            self._requests = {job: Requests.decode(task.requests(job))}
-        connection = self._ledger.connection
-        replicas = max(reservation.replicas, connection.address.replicas)
-        manager = VarManager(RedisStore(connection.client, connection.prefix, replicas=replicas))
-        requests = self._requests[job]
-        reserve = partial(manager.reserve, reservation.options, requests, opened=reservation.opened)
-        try:
-            return self._ledger.attempt(reserve, patience=_REPLICA_SECONDS)
-        except UnreplicatedError as error:
-            # The master is there to take the failure, so this is not left to expire.
-            raise PoolError(str(error)) from error
+                self._reserver.perform(task)

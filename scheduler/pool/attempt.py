@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from graphpool.graphcore.errors import BlobError, CompileError, PoolError, error_kind
 from graphpool.proto.compiling import UnitResult
@@ -29,6 +29,15 @@ class SearchesNeededError(Exception):
         self.searches = searches
 
 
+class Rank(NamedTuple):
+    """A submission that waits for addresses."""
+
+    id: str
+    job: str
+    """The `code.digest` of the job whose requests it makes."""
+    reservation: Reservation
+
+
 @dataclass(frozen=True)
 class Task:
     """A leased task. Each write presents the token, and does nothing once the lease is lost."""
@@ -40,7 +49,7 @@ class Task:
     jobs: Sequence[str] = field(compare=False)
     """The ids that users know, of the oldest few jobs that wait for it."""
     inputs: Sequence[bytes | None] = field(compare=False, repr=False)
-    """What came with the lease: a small unit, or a submission's job and reservation."""
+    """What came with the lease: a unit or a search, if it is small."""
     started: float = field(default_factory=time.monotonic, compare=False)
 
     def starting_now(self) -> Self:
@@ -94,12 +103,14 @@ class Task:
             )
         raise SearchesNeededError(searches)
 
-    def reservation(self) -> tuple[str, Reservation]:
-        """With the `code.digest` of the job whose requests it is for."""
-        match self.inputs:
-            case [bytes(job), bytes(reservation)]:
-                return job.decode().partition("~")[0], Reservation.decode(reservation)
-        raise InputLostError(self.name)
+    def gather_ranks(self) -> list[Rank]:
+        """A reserve task's waiters, which differ only in rank. Empty if the lease is lost."""
+        while isinstance(reply := self._call("gather_ranks"), int):
+            time.sleep(reply / 1000)
+        return [
+            Rank(id_.decode(), job.decode().partition("~")[0], Reservation.decode(reservation))
+            for id_, job, reservation in reply
+        ]
 
     def requests(self, job: str) -> bytes:
         return self._read([f"requests:{job}"])[0]
@@ -128,12 +139,15 @@ class Task:
     def commit_link(self, result: bytes, requests: bytes) -> None:
         self._commit("commit_link", blobs.wrap(result), blobs.wrap(requests))
 
-    def commit_reserve(self, grant: bytes) -> None:
-        self._commit("commit_reserve", grant)
+    def commit_reserve(self, grant: bytes, ids: Sequence[str]) -> None:
+        self._commit("commit_reserve", grant, *ids)
+
+    def refuse_rank(self, id_: str, error: Exception) -> None:
+        self._call("refuse_rank", id_, *_described(error))
 
     def fail(self, error: Exception) -> None:
         """Fails everything that waits for this task. Failures are never cached."""
-        self._call("fail", error_kind(error), str(error).encode(errors="backslashreplace"))
+        self._call("fail", *_described(error))
 
     def redo(self) -> None:
         self._call("redo")
@@ -155,8 +169,8 @@ class Task:
     def _commit(self, operation: str, *arguments: str | bytes | int) -> None:
         self._call(operation, round(1000 * (time.monotonic() - self.started)), *arguments)
 
-    def _call(self, operation: str, *arguments: str | bytes | int) -> None:
-        self.ledger.call(operation, self.token, self.name, *arguments)
+    def _call(self, operation: str, *arguments: str | bytes | int) -> Any:
+        return self.ledger.call(operation, self.token, self.name, *arguments)
 
     def _read(self, names: Sequence[str]) -> list[bytes]:
         # All are read, so that one pass discards every damaged blob.
@@ -177,6 +191,10 @@ def claim(ledger: Ledger, token: str, worker: str, names: Sequence[str]) -> list
 def abort(ledger: Ledger, token: str, names: Sequence[str], cause: str | None) -> None:
     """Queues an attempt's unfinished tasks again, each alone. `cause` counts against the first."""
     ledger.call("abort", token, cause or "", *names)
+
+
+def _described(error: Exception) -> tuple[str, bytes]:
+    return error_kind(error), str(error).encode(errors="backslashreplace")
 
 
 def _groups(units: Mapping[str, bytes]) -> Iterator[list[str | bytes]]:

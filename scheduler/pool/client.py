@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, cast
 
 from graphpool.graphcore.code_version import code_version
 from graphpool.graphcore.errors import InputError, PoolError, rebuild_error
-from graphpool.proto.framing import content_key
+from graphpool.proto.framing import content_key, digest, pack
 from graphpool.proto.pool import Reservation
 from graphpool.proto.variables import Grant, Requests
 from graphpool.scheduler.home import OnProgress, Outcome, Progress, Ticket
@@ -79,13 +79,14 @@ class PoolClient:
         name = f"{code_version()}.{content_key(job)}" + ("" if ticket.use_cache else f"~{id_}")
         opened = patiently(partial(self._variables.open, ticket.session))
         replicas = self._connection.address.replicas
+        reservation = Reservation(options=ticket.session, opened=opened, replicas=replicas)
         timeout = POLICY.retention if ticket.timeout is None else ticket.timeout
         arguments = (
             *(id_, name, queue_name(code_version(), plugins), plugins_text(plugins)),
             PRIORITY_BANDS[ticket.priority],
             min(timeout, _LONGEST_TIMEOUT),
-            int(ticket.session.session is not None),
-            Reservation(options=ticket.session, opened=opened, replicas=replicas).encode(),
+            "0" if ticket.session.session is None else _crowd_of(reservation),
+            reservation.encode(),
             note,
         )
         pauses = chain((0.01, 0.02, 0.05, 0.1), repeat(RETRY_SECONDS))
@@ -345,3 +346,8 @@ class PoolClient:
     def _no_worker(self, snapshot: Snapshot) -> PoolError:
         lack = what_is_missing(snapshot.status.code_version, snapshot.plugins, self.workers())
         return PoolError(f"the pool at {self._connection.label} has no live worker{lack}")
+
+
+def _crowd_of(reservation: Reservation) -> str:
+    """The same for reservations that differ only in rank, which one task may then make."""
+    return digest(pack(reservation.model_dump(exclude={"options": {"rank"}})))[:32]

@@ -16,7 +16,8 @@ FORMAT = 1
 """Part of every key, so releases with different layouts can share a Redis without meeting."""
 
 _SOURCES = (
-    *("base", "cache", "tasks", "timeline", "jobs", "submissions", "workers", "observing", "main"),
+    *("base", "cache", "tasks", "timeline", "jobs", "submissions", "reserving"),
+    *("workers", "observing", "main"),
 )
 RETRY_SECONDS = 0.25
 

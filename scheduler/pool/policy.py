@@ -43,6 +43,10 @@ class Policy:
     batch_tasks: int = 8
     batch_bytes: int = 16 << 10
     """Tasks share a message until their inputs reach this size."""
+    crowd_ranks: int = 128
+    """The most submissions that one reserve task answers."""
+    crowd_pause: float = 0.2
+    """A crowd's reserve tasks start this far apart, so that ranks that trickle in share them."""
 
 
 POLICY = Policy()

@@ -2,8 +2,8 @@
 
 A *submission* is one caller's request. Equal submissions share a *job*, which runs as *tasks*: one
 to prepare, one per distinct unit and one to link. The link task may ask for searches instead of
-finishing, and then runs again after them. A submission that names a session has a further task of
-its own, to reserve. Every change of state in Redis is looked up in this table, and an event that is
+finishing, and then runs again after them. A submission that names a session waits for a further
+task, to reserve. Every change of state in Redis is looked up in this table, and an event that is
 not listed changes nothing, so a late or repeated event is harmless.
 """
 

@@ -1,7 +1,7 @@
 """The VarManager's operations. Each is atomic, and safe to repeat after a lost reply."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphpool.graphcore.collector import collector_paused
@@ -70,16 +70,36 @@ class VarManager:
         """Grants all that one compile asks for, or raises and changes nothing."""
         if options.session is None:
             return reserve_private(options, requests)
+        return self.reserve_ranks(options, [options.rank], requests, opened=opened)[0]
 
-        def step(ledger: Ledger, session: Session) -> Grant:
-            # Ranks that disagree may also ask for what does not fit, and this is the cause.
-            record = agreed_record(session, options, requests.broadcasts)
-            with fitting(requests.arena, options.limit):
-                grant = grant_of(session, _allocate(ledger, session, requests, options.graph))
-            broadcasts = granted_broadcasts(requests, grant)
-            session.graphs[options.graph] = record._replace(broadcasts=broadcasts)
-            session.add_listing(requests, grant)
-            return grant
+    def reserve_ranks(
+        self,
+        options: SessionOptions,
+        ranks: Sequence[int | None],
+        requests: Requests,
+        *,
+        opened: Opened | None = None,
+    ) -> list[Grant]:
+        """As `reserve` in a named session for each rank in turn, but all in one commit."""
+
+        def step(ledger: Ledger, session: Session) -> list[Grant]:
+            grants: list[Grant] = []
+            is_settled = False
+            for rank in ranks:
+                # Ranks that disagree may also ask for what does not fit, and this is the cause.
+                own = options.model_copy(update={"rank": rank})
+                record = agreed_record(session, own, requests.broadcasts)
+                # Once the requests have left every name as it was, they would do the same again.
+                if not is_settled:
+                    before = dict(session.names)
+                    with fitting(requests.arena, options.limit):
+                        entries = _allocate(ledger, session, requests, options.graph)
+                    grant, is_settled = grant_of(session, entries), session.names == before
+                    broadcasts = granted_broadcasts(requests, grant)
+                    session.add_listing(requests, grant)
+                session.graphs[options.graph] = record._replace(broadcasts=broadcasts)
+                grants.append(grant)
+            return grants
 
         return self._in_session(options, opened, step)
 

@@ -25,8 +25,7 @@ def main(seeds, jobs, crowd):
     for session in (None, "run") if crowd else ():
         figures = _report("Crowd", run_crowd, model, crowd, session)
         assert figures["Redis peak MB"] < 200
-        # Each rank of a named session has a reservation of its own, which no target covers.
-        assert session or figures["times that of one"] <= 2
+        assert figures["times that of one"] <= 2
     for seed in seeds if jobs else ():
         _report(f"Chaos, seed {seed}", run_chaos, seed, jobs, max(1, jobs // _JOBS_PER_ROUND))
 

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_crowd_compiles_once(tmp_path):
-    figures = run_crowd(tmp_path, shared_path("corpus", "onnx", "llama32_ts.onnx"), 32)
+    figures = run_crowd(tmp_path, shared_path("corpus", "onnx", "llama32_ts.onnx"), 32, "run")
     assert figures["times that of one"] <= 2
     assert figures["Redis peak MB"] < 200
 

@@ -6,6 +6,7 @@ from graphpool.graphcore.errors import PoolError
 from graphpool.scheduler.pool.attempt import InputLostError, claim
 from graphpool.scheduler.pool.connection import connect
 from graphpool.scheduler.pool.ledger import Ledger
+from graphpool.scheduler.pool.reserving import Reserver
 from tests.pool import toy
 from tests.support.environment import PROJECT
 from tests.support.workers import running_workers
@@ -67,6 +68,8 @@ class Hand:
                     task.commit_unit(toy.compile_unit(task.unit()))
                 case "link":
                     task.commit_link(*toy.link(task.job(), *task.layout_and_results()))
+                case "reserve":
+                    Reserver(self.ledger).perform(task)
         except InputLostError:
             task.redo()
         except PoolError as error:

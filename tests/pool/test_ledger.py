@@ -7,7 +7,8 @@ from collections import Counter
 import fakeredis
 import pytest
 
-from graphpool.graphcore.errors import CompileError, InputError, PoolError
+from graphpool.graphcore.errors import CompileError, InputError, PoolError, ReservationError
+from graphpool.proto.variables import Requests, SessionOptions
 from graphpool.scheduler.home import Progress, Ticket
 from graphpool.scheduler.pool import blobs, connection
 from graphpool.scheduler.pool.attempt import abort, claim
@@ -15,6 +16,10 @@ from graphpool.scheduler.pool.client import PoolClient, ResultGoneError
 from graphpool.scheduler.pool.policy import POLICY
 from tests.pool import toy
 from tests.pool.support import Hand
+from tests.variables.helpers import broadcast, variable
+
+BRIEF = (":reached", ":served")
+"""The keys that expire by themselves."""
 
 
 @pytest.fixture(params=["real", "fake"])
@@ -38,7 +43,7 @@ def hand(url):
         hand.beat()
     PoolClient(url).cache_clear()
     hand.ledger.call("retire", "hand:1", toy.CODE)
-    assert [key for key in hand.stored() if not key.endswith(":reached")] == ["counters"]
+    assert [key for key in hand.stored() if not key.endswith(BRIEF)] == ["counters"]
     assert hand.redis.hget(hand.key("counters"), "bytes") in (None, b"0")
 
 
@@ -451,3 +456,49 @@ def test_any_order_of_events_ends_in_the_right_result(client, hand, submit, seed
     assert wanted
     for id_, units in wanted.items():
         assert outcome(client, id_).result == toy.expected(*units)
+
+
+@pytest.fixture
+def submit_rank(submit, hand):
+    """Of a job whose result is cached."""
+    submit("a")
+    hand.settle()
+    return lambda rank, session="s", **options: submit(
+        "a", session=SessionOptions(session=session, rank=rank, **options)
+    )
+
+
+def test_ranks_that_wait_together_share_a_reserve_task(client, hand, submit_rank):
+    first, second = submit_rank(0), submit_rank(1)
+    other = submit_rank(2, "other")
+    tasks = hand.claim_all()
+    assert [task.name for task in tasks] == [f"reserve:{first}", f"reserve:{other}"]
+    late = submit_rank(3)
+    client.cancel(first)
+    for task in tasks:
+        hand.perform(task)
+    assert client.status(first).state == "cancelled"
+    assert outcome(client, second).grant == outcome(client, late).grant
+    assert outcome(client, other).grant.session == "other"
+    assert client.variables().query("s", lambda session: session.graphs[""].rank) == 1
+
+
+def test_a_rank_cannot_join_a_task_that_has_counted_its_ranks(client, hand, submit_rank):
+    first = submit_rank(0)
+    (task,) = hand.claim_all()
+    assert [rank.id for rank in task.gather_ranks()] == [first]
+    late = submit_rank(1)
+    abort(hand.ledger, task.token, [task.name], None)
+    task.commit_reserve(b"too late", [first])
+    hand.settle()
+    assert outcome(client, first).grant == outcome(client, late).grant
+
+
+def test_each_rank_of_a_task_is_refused_by_name(client, hand, submit_rank):
+    agreed = Requests.of([variable("w", 8)], [broadcast("w")])
+    client.variables().reserve(SessionOptions(session="s", rank=0), agreed)
+    ids = {rank: submit_rank(rank) for rank in (1, 2)}
+    hand.settle()
+    for rank, id_ in ids.items():
+        with pytest.raises(ReservationError, match=f"rank {rank} disagrees with rank 0"):
+            outcome(client, id_)

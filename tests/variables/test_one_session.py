@@ -5,7 +5,7 @@ import pytest
 from graphpool.graphcore.errors import InputError, ReservationError
 from graphpool.graphcore.ir.layouts import Format
 from graphpool.proto.variables import Requests, TransStep, plan_records
-from graphpool.scheduler.variables import Session, reserve_private
+from graphpool.scheduler.variables import Session, VarManager, reserve_private
 from tests.variables.helpers import (
     BASE,
     RDMA_BASE,
@@ -368,3 +368,14 @@ def test_a_private_compile_follows_the_rules_that_need_records():
         offsets(W._replace(source="unknown"))
     with pytest.raises(ReservationError, match=r"(?s)no room for 'b'.*tensors: 'w' \(2080"):
         offsets(*ROWS[:2], limit=5119)
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_ranks_in_one_commit_get_what_they_would_one_by_one(new_store, replace):
+    requests = Requests.of(ROWS, [broadcast("w")], buffers=[(0, 0)], changed=["b"])
+    together, apart = VarManager(new_store()), VarManager(new_store())
+    grants = together.reserve_ranks(at(replace=replace), range(4), requests)
+    expected = [apart.reserve(at(replace=replace, rank=rank), requests) for rank in range(4)]
+    assert [grant.addresses for grant in grants] == [grant.addresses for grant in expected]
+    for question in (Session.history, Session.variable_records, lambda found: found.graphs[""]):
+        assert ask(together, question) == ask(apart, question)

@@ -28,7 +28,7 @@ local function stop(id, event, kind, message)
   call('HSET', key, 'error_kind', kind, 'error', message)
   finish(id)
   jobs.leave(call('HGET', key, 'job'), id)
-  tasks.leave('reserve:' .. id, id)
+  tasks.leave(call('HGET', key, 'reserver') or 'reserve:' .. id, id)
   cache.release(key)
 end
 
@@ -50,12 +50,11 @@ function submissions.deliver(id, reserving)
     advance(id, 'deliver')
     return finish(id)
   end
-  local queue, priority = unpack(call('HMGET', key, 'queue', 'priority'))
   advance(id, 'reserve')
-  call('HSET', key, 'linked', int(now))
-  tasks.need('reserve:' .. id, id, queue, priority)
+  local task, priority = submissions.await_reservation(id), call('HGET', key, 'priority')
+  if not task then return end
   reserving[priority] = reserving[priority] or {}
-  table.insert(reserving[priority], 'reserve:' .. id)
+  table.insert(reserving[priority], task)
 end
 
 local function seek_result(id)
@@ -102,7 +101,8 @@ function submissions.sweep()
 end
 
 -- Callers first send no `blob`. The reply is 'accepted'; 'upload', to call again with it; or
--- 'wait', while another submitter is uploading the same one.
+-- 'wait', while another submitter is uploading the same one. `named` is '0' with no session, and
+-- otherwise the same for all of a crowd.
 function ops.submit(id, job, queue, plugins, priority, timeout, named, reservation, note, blob)
   local key, input = submissions.key(id), 'job:' .. content_of(job)
   if call('EXISTS', key) == 1 then return 'accepted' end
@@ -124,18 +124,6 @@ function ops.submit(id, job, queue, plugins, priority, timeout, named, reservati
   call('ZADD', P .. 'submissions', int(now), id)
   seek_result(id)
   return 'accepted'
-end
-
-function ops.commit_reserve(token, task, milliseconds, grant)
-  if not tasks.is_held_by(task, token) then return end
-  local line = timeline.line(task, milliseconds)
-  local worker, id = tasks.worker(task), tasks.close(task, 'commit')[1]
-  local key = submissions.key(id)
-  local linked, others = unpack(call('HMGET', key, 'linked', 'workers'))
-  call('HSET', key, 'grant', grant, 'workers', (others or '') .. ' ' .. worker,
-    'ms_reserve', int(math.max(0, now - linked)), 'reserve_task', line)
-  advance(id, 'grant')
-  finish(id)
 end
 
 function ops.cancel(id)

@@ -1,5 +1,5 @@
 -- Tasks, named `kind:subject`: their messages, leases, attempts and quarantine. A task's waiters
--- are jobs, oldest first; that of a `reserve` task is a submission.
+-- are jobs, oldest first; those of a `reserve` task are submissions.
 
 function tasks.key(name)
   return P .. 'task:' .. name
@@ -88,6 +88,8 @@ function tasks.close(name, event)
   if not left then return {} end
   call('ZREM', P .. (left == 'queued' and lane_of(name) or 'leases'), name)
   cache.release(key)
+  local door = call('HGET', key, 'door')
+  if door and call('GET', door) == name then call('DEL', door) end
   call('DEL', key, key .. ':waiters', key .. ':history')
   return waiters
 end
@@ -223,9 +225,6 @@ end
 
 -- What a small task would otherwise ask for next.
 local function inputs_of(name)
-  if kind_of(name) == 'reserve' then
-    return call('HMGET', submissions.key(string.match(name, ':(.*)')), 'job', 'reservation')
-  end
   if not is_shared(name) then return {} end
   local blob = call('GETRANGE', blob_key(content_of(name)), 0, POLICY.batch_bytes - 1)
   return #blob < POLICY.batch_bytes and {blob} or {}

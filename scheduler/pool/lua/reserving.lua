@@ -1,0 +1,61 @@
+-- Reserve tasks. Submissions of one job that differ only in rank form a *crowd*, and those of a
+-- crowd that wait at the same time are the waiters of one task, named after the first of them.
+-- The crowd's *door* names the task that can still be joined.
+
+-- Makes the submission wait for a reserve task. Returns the task's name if it is a new one.
+function submissions.await_reservation(id)
+  local key = submissions.key(id)
+  local job, queue, priority, crowd = unpack(call('HMGET', key, 'job', 'queue', 'priority', 'named'))
+  local door = P .. table.concat({'crowd', content_of(job), queue, priority, crowd}, ':')
+  local task = call('GET', door)
+  if not task or call('LLEN', tasks.key(task) .. ':waiters') >= POLICY.crowd_ranks then
+    task = 'reserve:' .. id
+  end
+  call('HSET', key, 'linked', int(now), 'reserver', task)
+  if not tasks.need(task, id, queue, priority) then return nil end
+  call('HSET', tasks.key(task), 'door', door)
+  call('SET', door, task)
+  return task
+end
+
+-- Returns the id, the job and the reservation of each waiter; nobody joins after that. While
+-- a crowd is still arriving, the reply is instead how many milliseconds to wait for more of it.
+function ops.gather_ranks(token, task)
+  if not tasks.is_held_by(task, token) then return {} end
+  local door, ids = call('HGET', tasks.key(task), 'door'), tasks.waiters(task)
+  if door and call('GET', door) == task then
+    local pause = call('PTTL', door .. ':served')
+    if pause > 0 and #ids < POLICY.crowd_ranks then return pause end
+    call('DEL', door)
+    call('SET', door .. ':served', 1, 'PX', int(POLICY.crowd_pause * 1000))
+  end
+  local found = {}
+  for index, id in ipairs(ids) do
+    found[index] = {id, unpack(call('HMGET', submissions.key(id), 'job', 'reservation'))}
+  end
+  return found
+end
+
+-- Gives the grant to those of the submissions that still wait. The task ends with its last waiter.
+function ops.commit_reserve(token, task, milliseconds, grant, ...)
+  if not tasks.is_held_by(task, token) then return end
+  local line, worker = timeline.line(task, milliseconds), tasks.worker(task)
+  local waiters = tasks.key(task) .. ':waiters'
+  for _, id in ipairs({...}) do
+    if call('LREM', waiters, 0, id) > 0 then
+      local key = submissions.key(id)
+      local linked, others = unpack(call('HMGET', key, 'linked', 'workers'))
+      call('HSET', key, 'grant', grant, 'workers', (others or '') .. ' ' .. worker,
+        'ms_reserve', int(math.max(0, now - linked)), 'reserve_task', line)
+      advance(id, 'grant')
+      finish(id)
+    end
+  end
+  if call('LLEN', waiters) == 0 then tasks.close(task, 'commit') end
+end
+
+function ops.refuse_rank(token, task, id, kind, message)
+  if tasks.is_held_by(task, token) and call('LREM', tasks.key(task) .. ':waiters', 0, id) > 0 then
+    submissions.fail(id, kind, message)
+  end
+end
