@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.fuzz.arithmetic import partner, reduced
-from tests.fuzz.builder import FLOATS, NUMBERS, as_dim, motif, need, product, static
+from tests.fuzz.builder import FLOATS, NUMBERS, as_dim, broadcast, motif, need, product, static
 from tests.fuzz.layout import (
     _END,
     cast,
@@ -104,7 +104,8 @@ def filled_like(b):
     fill = fill if fill.dtype == x.dtype else cast(b, fill, x.dtype)
     fill = b.binary("Mul", fill, b.choice(-2, 0)) if b.chance(0.3) else fill
     if b.chance(0.3):
-        return b.op("Where", b.like("bool", x.shape), *b.random.sample([x, fill], 2), dtype=x.dtype)
+        operands = b.like("bool", x.shape), *b.random.sample([x, fill], 2)
+        return b.op("Where", *operands, dtype=x.dtype, shape=broadcast(x.shape, fill.shape))
     extremes = ("Max", "Min") * (b.opset >= 12)
     y = b.binary(b.choice("Add", "Sub", "Mul", *extremes), x, fill, swap=True)
     return b.op("Softmax", y, axis=y.rank - 1) if y.dtype == "float32" and b.chance(0.3) else y

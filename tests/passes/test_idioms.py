@@ -1,6 +1,7 @@
 """What converters and exporters leave around layers, with the near misses that must stay."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -200,3 +201,14 @@ def test_a_division_by_zero_that_is_never_reached_still_loads():
             s = Shape(x) z = ConstantOfShape<value=int64[1] {0}>(s) r = Div(x, z) },
         else_branch = e () => (int64[?] r) { r = Neg(x) }> }"""
     compiled(parse(text), [{"x": np.arange(3), "c": np.array(False)}])
+
+
+def test_value_info_is_left_out_where_onnx_would_infer_another_size():
+    text = """g (float[1,1,5] x) => (float[?,?,?] y) <float[9] p> {
+        p = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x) y = Neg(p) }"""
+    onnx.checker.check_model(compiled(parse(text, 13)), full_check=True)
+
+
+def test_a_bound_of_zero_after_a_relu_keeps_the_sign_that_it_gave():
+    model = parse("g (float[4] x) => (float[4] y) <float z = {0}> { r = Relu(x) y = Max(z, r) }")
+    compiled(model, [{"x": np.float32([-0.0, 0.0, -1, 1])}])

@@ -50,7 +50,8 @@ def finish(root: Graph) -> None:
         root_pool.reserve(value.name for value in visible.maps[0].values())
         _name_nodes(graph)
         _record_result_types(graph)
-    if VALUE_INFO in root.attrs:
+    # ONNX's own inference may count one window more there than runtimes do, and would object.
+    if VALUE_INFO in root.attrs and not any(n.attrs.get("ceil_mode") for n in root.all_nodes()):
         _record_value_info(root)
 
 

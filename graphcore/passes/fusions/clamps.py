@@ -37,7 +37,7 @@ class Clamps(Fusion):
     """Turn a chain of Relu, Clip, Min and Max with constant bounds into one Clip.
 
     `Min(Relu(x), 6)` becomes `Clip(x, 0, 6)`. It declines bounds that are NaN or have more than
-    one element, and types that onnxruntime cannot clip in the model's opset.
+    one element, a Min or Max with 0.0, and types that onnxruntime cannot clip in the model's opset.
     """
 
     name: ClassVar[str] = "clamps"
@@ -88,6 +88,8 @@ def clamp_of(node: Node) -> Clamp | None:
             return None
         source = source if scalar(source) is None else node.operand(1)
         bound = None if source is None else plain_number(node, other_operand(node, source))
+        if bound == 0 and dtype in FLOATS:
+            return None  # Of -0.0 it makes +0.0, where Clip leaves it.
         low, high = (bound, high) if node.type == "Max" else (low, bound)
     if source is None or low is None or high is None or not low <= high:
         return None
