@@ -6,7 +6,7 @@ What tells one node from its twin (name, id, edges, mounted subgraphs) is on the
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 from graphpool.graphcore.errors import GraphError
@@ -115,10 +115,18 @@ class OpDesc(metaclass=Interned):
         return sum(port.desc.is_valid for port in self.inputs)
 
     def input_index(self, name: str) -> int | None:
-        return _index_of(self.inputs, name)
+        return self._input_indices.get(name)
 
     def output_index(self, name: str) -> int | None:
-        return _index_of(self.outputs, name)
+        return self._output_indices.get(name)
+
+    @cached_property
+    def _input_indices(self) -> dict[str, int]:
+        return _indices_of(self.inputs)
+
+    @cached_property
+    def _output_indices(self) -> dict[str, int]:
+        return _indices_of(self.outputs)
 
     def with_attrs(self, **changes: Any) -> OpDesc:
         return replace(self, attrs=self.attrs | changes)
@@ -180,8 +188,9 @@ class OpDesc(metaclass=Interned):
         return (*ports[:index], ports[index]._replace(desc=desc), *ports[index + 1 :])
 
 
-def _index_of(ports: tuple[Port, ...], name: str) -> int | None:
-    return next((index for index, port in enumerate(ports) if port.name == name), None)
+def _indices_of(ports: tuple[Port, ...]) -> dict[str, int]:
+    """Of two ports with one name, the first."""
+    return {ports[index].name: index for index in reversed(range(len(ports)))}
 
 
 def input_name(index: int) -> str:
