@@ -33,7 +33,7 @@ def compile(
         with Pool(url) as farm:
             return farm.compile(model, worker_wait=worker_wait, on_progress=on_progress, **options)
 
-    from graphpool.scheduler.embedded import run_embedded
+    from graphpool.scheduler.embedded.running import run_embedded
 
     submission = prepare_submission(model, options)
     job, ticket = submission.job, submission.ticket

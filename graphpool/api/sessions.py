@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.quantities import parse_age
-from graphpool.scheduler import database
+from graphpool.scheduler.embedded import database
 from graphpool.scheduler.variables import Session, SqliteStore, VarManager
 from graphpool.scheduler.variables.manager import SessionSummary
 

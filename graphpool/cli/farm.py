@@ -157,7 +157,7 @@ def up_command(workers: int | None, port: int, host: str, password_file: Path | 
       graphpool up
       graphpool up --workers 4 --port 6380
     """
-    from graphpool.scheduler.database import home_folder
+    from graphpool.scheduler.embedded.database import home_folder
     from graphpool.worker.local_pool import PASSWORD_VARIABLE, LocalPool
     from graphpool.worker.settings import available_cpus
 

@@ -12,7 +12,7 @@ from graphpool.cli.farm import required_pool
 from graphpool.cli.jobs import local_time
 
 if TYPE_CHECKING:
-    from graphpool.scheduler.local_cache import LocalCache
+    from graphpool.scheduler.embedded.cache import LocalCache
     from graphpool.scheduler.pool.client import PoolClient
 
 
@@ -46,8 +46,8 @@ def doctor_command(
 
         findings = list(examine_pool(pool, probe_job(), timeout))
     else:
-        from graphpool.scheduler.database import home_folder
-        from graphpool.scheduler.findings import examine_home
+        from graphpool.scheduler.embedded.database import home_folder
+        from graphpool.scheduler.embedded.doctor import examine_home
 
         findings = list(examine_home(home_folder()))
     if as_json:
@@ -181,7 +181,7 @@ def _client(pool: str | None) -> PoolClient:
 
 
 def _local_cache() -> LocalCache:
-    from graphpool.scheduler.database import connect, home_folder
-    from graphpool.scheduler.local_cache import LocalCache
+    from graphpool.scheduler.embedded.cache import LocalCache
+    from graphpool.scheduler.embedded.database import connect, home_folder
 
     return LocalCache(click.get_current_context().with_resource(closing(connect(home_folder()))))

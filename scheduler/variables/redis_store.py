@@ -17,7 +17,7 @@ from typing import Any
 import redis
 
 from graphpool.graphcore.errors import PoolError
-from graphpool.scheduler.database import home_folder
+from graphpool.scheduler.embedded.database import home_folder
 from graphpool.scheduler.pool.connection import Connection, UnreplicatedError, pool_errors
 from graphpool.scheduler.variables.manager import VarManager
 from graphpool.scheduler.variables.store import ROOT, Change, Result, Snapshot

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from graphpool.scheduler.database import Database, transaction
+from graphpool.scheduler.embedded.database import Database, transaction
 from graphpool.scheduler.variables.store import Change, Result, Snapshot
 
 _SCHEMA = (

@@ -19,8 +19,8 @@ import pytest
 import graphpool
 from graphpool.api.batch import model_run
 from graphpool.graphcore.formats import files
-from graphpool.scheduler import local_claims, local_workers
-from graphpool.scheduler.local_claims import Claims
+from graphpool.scheduler.embedded import claims, workers
+from graphpool.scheduler.embedded.claims import Claims
 from tests.batches.support import files_in, records, run, save, truncated
 from tests.pool import plugins
 from tests.support.environment import shared_path
@@ -149,10 +149,10 @@ def test_an_unreachable_pool_is_one_error():
 
 @pytest.mark.parametrize("weights", ["www", "uvw"], ids=["equal jobs", "equal units"])
 def test_equal_work_in_flight_is_done_once(monkeypatch, weights):
-    compile_unit, take = local_workers.compile_unit, Claims.take
+    compile_unit, take = workers.compile_unit, Claims.take
 
-    def note_refusal(claims, key):
-        if not (granted := take(claims, key)):
+    def note_refusal(self, key):
+        if not (granted := take(self, key)):
             Path(f"waiting-{os.getpid()}").touch()
         return granted
 
@@ -161,18 +161,18 @@ def test_equal_work_in_flight_is_done_once(monkeypatch, weights):
         return compile_unit(unit)
 
     monkeypatch.setattr(Claims, "take", note_refusal)
-    monkeypatch.setattr(local_workers, "compile_unit", compile_once_the_others_wait)
+    monkeypatch.setattr(workers, "compile_unit", compile_once_the_others_wait)
     models = [save(f"{n}.onnx", weight=name) for n, name in enumerate(weights)]
     units = graphpool.batch(models, "out", workers=3).units
     assert (units["compiled"], units["cached"]) == (1, 2)
 
 
 def test_a_claim_that_is_never_released_costs_only_patience(monkeypatch, tmp_path):
-    monkeypatch.setattr(local_claims, "_PATIENCE_SECONDS", 0.05)
-    monkeypatch.setattr(local_claims.zlib, "crc32", lambda _: 0)
+    monkeypatch.setattr(claims, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(claims.zlib, "crc32", lambda _: 0)
     monkeypatch.setenv("GRAPHPOOL_HOME", str(tmp_path))
-    with closing(Claims(tmp_path)) as claims:
-        assert claims.take("every key")
+    with closing(Claims(tmp_path)) as held:
+        assert held.take("every key")
         assert graphpool.batch(save("a.onnx"), "out").units["compiled"] == 1
 
 

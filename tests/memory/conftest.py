@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from graphpool.scheduler.database import connect
+from graphpool.scheduler.embedded.database import connect
 from graphpool.scheduler.variables import SqliteStore, VarManager
 
 

@@ -12,8 +12,9 @@ import graphpool
 from examples import training_ranks, transformer
 from graphpool.api import submission
 from graphpool.api.misses import explain_misses
-from graphpool.scheduler import local_history, stages
-from graphpool.scheduler.database import connect, home_folder
+from graphpool.scheduler import stages
+from graphpool.scheduler.embedded import history
+from graphpool.scheduler.embedded.database import connect, home_folder
 from graphpool.scheduler.history import LINES_PER_KEY, with_lines
 from graphpool.scheduler.pool.client import PoolClient
 from tests.reports.support import Page, layer, run, saved
@@ -117,7 +118,7 @@ def test_a_ge_graph():
 def test_the_history_is_bounded(monkeypatch):
     lines = with_lines(["first"], map(str, range(100)))
     assert (len(lines), lines[0], lines[-1]) == (LINES_PER_KEY, "first", "99")
-    monkeypatch.setattr(local_history, "KEYS_KEPT", 4)
+    monkeypatch.setattr(history, "KEYS_KEPT", 4)
     for op in ("Relu", "Tanh", "Abs", "Exp"):
         graphpool.compile(layer(op))
     with closing(connect(home_folder())) as database:

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 import graphpool
-from graphpool.scheduler.database import FILE_NAME, connect, home_folder, transaction
-from graphpool.scheduler.local_cache import LocalCache
+from graphpool.scheduler.embedded.cache import LocalCache
+from graphpool.scheduler.embedded.database import FILE_NAME, connect, home_folder, transaction
 from tests.support.onnx_models import parse
 
 MODEL = "g (float[4] x) => (float[4] y) { i = Identity(x) y = Max(i, w) }"

@@ -18,8 +18,9 @@ from graphpool.graphcore.text import from_text
 from graphpool.proto.compiling import Compiled
 from graphpool.proto.graph_codec import decode_model
 from graphpool.proto.variables import Requests, plan_records
-from graphpool.scheduler import database, stages
-from graphpool.scheduler.local_cache import LocalCache
+from graphpool.scheduler import stages
+from graphpool.scheduler.embedded import database
+from graphpool.scheduler.embedded.cache import LocalCache
 from graphpool.scheduler.pool.client import PoolClient
 from graphpool.scheduler.pool.connection import connect
 from graphpool.scheduler.variables import SqliteStore, VarManager

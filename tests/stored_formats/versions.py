@@ -9,7 +9,7 @@ from graphpool.proto import graph_codec
 from graphpool.proto.compiling import Compiled
 from graphpool.proto.provenance import Provenance
 from graphpool.proto.variables import Grant, Requests
-from graphpool.scheduler import database
+from graphpool.scheduler.embedded import database
 from graphpool.scheduler.pool import ledger
 from graphpool.scheduler.variables import records
 from graphpool.scheduler.variables.witness import Sighting

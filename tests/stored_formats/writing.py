@@ -17,7 +17,7 @@ from graphpool import ge
 from graphpool.graphcore.ir.flatten import flatten
 from graphpool.graphcore.text import to_text
 from graphpool.proto.graph_codec import encode_model
-from graphpool.scheduler import database
+from graphpool.scheduler.embedded import database
 from graphpool.scheduler.pool.client import PoolClient
 from graphpool.scheduler.pool.connection import connect
 from tests.stored_formats import redis_dump

@@ -4,7 +4,7 @@ from contextlib import closing
 import fakeredis
 import pytest
 
-from graphpool.scheduler import database
+from graphpool.scheduler.embedded import database
 from graphpool.scheduler.pool.connection import connect
 from graphpool.scheduler.variables import SqliteStore, VarManager
 from graphpool.scheduler.variables.redis_store import RedisStore

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import graphpool
 from graphpool.cli import main
 from graphpool.proto.variables import Requests, TransStep, plan_records
-from graphpool.scheduler import database
+from graphpool.scheduler.embedded import database
 from graphpool.scheduler.pool.connection import connect
 from graphpool.scheduler.variables import SqliteStore, VarManager
 from graphpool.scheduler.variables.redis_store import pool_manager

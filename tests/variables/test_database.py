@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from graphpool.scheduler import database
-from graphpool.scheduler.database import StateError, connect, home_folder, transaction
+from graphpool.scheduler.embedded import database
+from graphpool.scheduler.embedded.database import StateError, connect, home_folder, transaction
 from graphpool.scheduler.variables import Session, SqliteStore, VarManager
 from tests.variables.helpers import reserve, variable
 

@@ -23,7 +23,7 @@ from graphpool.graphcore.formats.onnx.interface import type_text
 from graphpool.graphcore.formats.registry import format_of, require_writable_as
 from graphpool.graphcore.formats.source import Source
 from graphpool.proto.variables import SessionOptions
-from graphpool.scheduler.embedded import run_embedded
+from graphpool.scheduler.embedded.running import run_embedded
 from graphpool.scheduler.home import Outcome, Ticket
 
 if TYPE_CHECKING:

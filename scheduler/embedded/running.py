@@ -1,4 +1,4 @@
-"""The embedded home: the same stages as on a pool, on this machine, with state in SQLite."""
+"""One job in the embedded home: from the cache, or through the stages, to its addresses."""
 
 import logging
 import secrets
@@ -10,7 +10,10 @@ from graphpool.graphcore.errors import PoolError
 from graphpool.proto.compiling import Compiled, UnitResult
 from graphpool.proto.framing import content_key
 from graphpool.proto.variables import Requests
-from graphpool.scheduler.database import Database, StateError, connect, home_folder
+from graphpool.scheduler.embedded.cache import LocalCache
+from graphpool.scheduler.embedded.claims import Claims
+from graphpool.scheduler.embedded.database import Database, StateError, connect, home_folder
+from graphpool.scheduler.embedded.history import file_units
 from graphpool.scheduler.history import History
 from graphpool.scheduler.home import (
     OnProgress,
@@ -21,9 +24,6 @@ from graphpool.scheduler.home import (
     Ticket,
     this_process,
 )
-from graphpool.scheduler.local_cache import LocalCache
-from graphpool.scheduler.local_claims import Claims
-from graphpool.scheduler.local_history import file_units
 from graphpool.scheduler.variables import SqliteStore, VarManager, reserve_private
 
 _MOST_CLAIMS = 1024
@@ -138,7 +138,7 @@ class _Run:
         self._report(Progress("link", len(units), len(units)))
 
     def _search(self, searches: Mapping[str, bytes]) -> dict[str, bytes]:
-        from graphpool.scheduler.local_workers import run_searches
+        from graphpool.scheduler.embedded.workers import run_searches
 
         results = self._cached(searches)
         missing = {key: search for key, search in searches.items() if key not in results}
@@ -155,7 +155,7 @@ class _Run:
         self, keys: list[str], units: Mapping[str, bytes], results: dict[str, bytes]
     ) -> Iterator[tuple[str, bytes]]:
         """Adds to `results` too. Another process may have finished some since the last look."""
-        from graphpool.scheduler.local_workers import compile_units
+        from graphpool.scheduler.embedded.workers import compile_units
 
         results |= self._cached(keys) if keys else {}
         yield from ((key, results[key]) for key in keys if key in results)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from graphpool.proto.units import Fingerprint
-from graphpool.scheduler.database import Database, transaction
+from graphpool.scheduler.embedded.database import Database, transaction
 from graphpool.scheduler.history import KEYS_KEPT, History, with_lines
 
 _SCHEMA = (

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from graphpool.graphcore.errors import BlobError
 from graphpool.graphcore.quantities import parse_size
 from graphpool.proto.framing import seal, unseal
-from graphpool.scheduler.database import Database, transaction
-from graphpool.scheduler.local_history import forget_units
+from graphpool.scheduler.embedded.database import Database, transaction
+from graphpool.scheduler.embedded.history import forget_units
 
 DEFAULT_BUDGET = "1GiB"
 
