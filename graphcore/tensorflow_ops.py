@@ -5,13 +5,14 @@ from typing import Any
 UNARY = """
     Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Digamma Elu Erf Erfc Exp Expm1 Floor Inv
     Invert LeakyRelu Lgamma Log Log1p LogicalNot Neg Reciprocal Relu Relu6 Rint Round Rsqrt Selu
-    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh
+    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh BesselI0e BesselI1e Erfinv Ndtri
 """
 BINARY = """
     Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Div DivNoNan EluGrad FloorDiv FloorMod
     LeakyReluGrad LogicalAnd LogicalOr Maximum Minimum Mod Mul MulNoNan Pow RealDiv ReciprocalGrad
     Relu6Grad ReluGrad RsqrtGrad SeluGrad SigmoidGrad SoftplusGrad SoftsignGrad SqrtGrad
-    SquaredDifference Sub TanhGrad TruncateDiv TruncateMod Xdivy Xlogy
+    SquaredDifference Sub TanhGrad TruncateDiv TruncateMod Xdivy Xlogy Igamma Igammac InvGrad
+    LeftShift Polygamma RightShift Xlog1py Zeta
 """
 PREDICATES = "Equal Greater GreaterEqual IsFinite IsInf IsNan Less LessEqual NotEqual"
 REDUCTIONS = "All Any Max Mean Min Prod Sum"
@@ -20,6 +21,14 @@ STATELESS_RANDOM = """
     StatelessRandomNormal StatelessRandomNormalV2 StatelessRandomUniform StatelessRandomUniformV2
     StatelessTruncatedNormal StatelessTruncatedNormalV2
 """
+SAMPLERS = """
+    FixedUnigramCandidateSampler LearnedUnigramCandidateSampler LogUniformCandidateSampler
+    UniformCandidateSampler
+"""
+SEGMENTS = "SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum"
+SPARSE_SEGMENTS = "SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum"
+COUNTED_SEGMENTS = " ".join(f"{name}WithNumSegments" for name in SPARSE_SEGMENTS.split())
+SEGMENT_GRADIENTS = " ".join(f"{name}Grad" for name in SPARSE_SEGMENTS.split())
 COLLECTIVES = "CollectiveReduce CollectiveReduceV2 HcomAllReduce HorovodAllreduce"
 
 _OPTIMISERS = """
@@ -31,6 +40,7 @@ _UPDATES = [
     *(f"Apply{name}" for name in ("AdaMax", "Adam", "AddSign", "GradientDescent", "PowerSign")),
     *(f"Scatter{name}" for name in ("Add", "Div", "Max", "Min", "Mul", "Sub", "Update")),
     *(f"ScatterNd{name}" for name in ("Add", "Max", "Min", "Sub", "Update")),
+    "StridedSliceAssign",
 ]
 REF_ASSIGNS = " ".join(["Assign AssignAdd AssignSub", *_UPDATES])
 _RESOURCE_ASSIGNS = " ".join(
@@ -54,6 +64,10 @@ _OTHER_PURE = """
     TensorListStack AvgPool3D AvgPool3DGrad Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2
     EuclideanNorm InTopKV2 LRN LRNGrad MaxPool3D MaxPool3DGrad StatelessRandomGetKeyCounter
     UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd ReverseSequence OptionalNone
+    BatchMatMulV3 CropAndResize DynamicPartition FakeQuantWithMinMaxArgs
+    FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsGradient ListDiff
+    SparseToDense StatelessMultinomial StatelessRandomUniformInt StatelessRandomUniformIntV2
+    UniqueWithCounts
 """
 # Their kernels hand an input's buffer on when there is nothing to do, or for an aligned slice.
 _FORWARDING = f"""
@@ -61,6 +75,11 @@ _FORWARDING = f"""
     SplitV StridedSlice Tile Transpose Unpack Einsum MatrixBandPart TensorScatterAdd
     TensorScatterUpdate Cumprod Cumsum TopKV2 TensorListFromTensor TensorListGetItem
     TensorListPopBack TensorListPushBack TensorListSetItem OptionalFromValue OptionalGetValue
+    BatchToSpaceND Cholesky ClipByValue CumulativeLogsumexp DepthToSpace MatrixDiag MatrixDiagPart
+    MatrixDiagPartV3 MatrixDiagV3 MatrixInverse MatrixSetDiag MatrixSetDiagV3 MirrorPadGrad
+    ResizeArea ResizeBicubic ResizeBicubicGrad ResizeBilinear ResizeBilinearGrad
+    ResizeNearestNeighbor ResizeNearestNeighborGrad Roll SpaceToBatchND SpaceToDepth
+    TensorScatterMax TensorScatterMin TensorScatterSub TensorStridedSliceUpdate
     {REDUCTIONS}
 """
 
@@ -83,13 +102,15 @@ FACTS: list[tuple[str, dict[str, Any]]] = [
         HcomBroadcast HorovodBroadcast CollectiveBcastSend CollectiveBcastRecv {COLLECTIVES} Assert
         IsVariableInitialized ReadVariableOp ResourceGather StackV2 TensorArrayGatherV3
         TensorArrayGradV3 TensorArrayScatterV3 TensorArraySizeV3 TensorArrayV3 TensorArrayWriteV3
-        VariableShape VarIsInitializedOp
+        VariableShape VarIsInitializedOp IteratorGetNext IteratorGetNextSync ResourceGatherNd
         """,
         {"stateful": True},
     ),
     ("StackPopV2 StackPushV2 TensorArrayReadV3", {"stateful": True, "forwards": True}),
-    (RANDOM, {"random": True}),
+    (f"{RANDOM} {SAMPLERS} Multinomial RandomShuffle", {"random": True}),
+    ("RandomShuffle", {"may_forward": True}),
     (f"{UNARY} {BINARY} {PREDICATES}", {"pure": True, "elementwise": True}),
+    (f"{SEGMENTS} {SPARSE_SEGMENTS} {COUNTED_SEGMENTS} {SEGMENT_GRADIENTS}", {"pure": True}),
     (f"{_OTHER_PURE} {STATELESS_RANDOM} NoOp Snapshot", {"pure": True}),
     (_FORWARDING, {"pure": True, "may_forward": True}),
     ("Identity IdentityN PreventGradient StopGradient", {"pure": True, "forwards": True}),
@@ -122,13 +143,17 @@ _OUTPUTS = {
     "BroadcastGradientArgs": "r0 r1",
     "Case If PartitionedCall StatefulPartitionedCall StatelessCase StatelessIf": "output*Tout",
     "ConcatOffset": "offset*N",
+    "DynamicPartition": "outputs*num_partitions",
+    "FakeQuantWithMinMaxVarsGradient": "backprops_wrt_input backprop_wrt_min backprop_wrt_max",
     "FusedBatchNorm FusedBatchNormV2": _NORMALISED,
     "FusedBatchNormV3": f"{_NORMALISED} reserve_space_3",
     "FusedBatchNormGrad FusedBatchNormGradV2": f"{_GRADIENTS} reserve_space_3 reserve_space_4",
     "FusedBatchNormGradV3": f"{_GRADIENTS} reserve_space_4 reserve_space_5",
     "HcomBroadcast IdentityN StatelessWhile While": "output*T",
+    "ListDiff": "out idx",
     "Merge RefMerge": "output value_index",
-    "OptionalGetValue": "components*output_types",
+    "IteratorGetNext IteratorGetNextSync OptionalGetValue": "components*output_types",
+    SAMPLERS: "sampled_candidates true_expected_count sampled_expected_count",
     "ShapeN": "output*N",
     "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits": "loss backprop",
     "Split SplitV": "output*num_split",
@@ -140,6 +165,7 @@ _OUTPUTS = {
     "TensorListPopBack": "output_handle tensor",
     "TopKV2": "values indices",
     "Unique": "y idx",
+    "UniqueWithCounts": "y idx count",
     "Unpack": "output*num",
 }
 OUTPUTS = {op: names.split() for ops, names in _OUTPUTS.items() for op in ops.split()}

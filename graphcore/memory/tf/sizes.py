@@ -18,6 +18,8 @@ from graphpool.graphcore.tensorflow_ops import REDUCTIONS
 
 _ON_THE_HEAP = (None, DType.STRING, DType.VARIANT)
 _SHRINKING = frozenset([*REDUCTIONS.split(), "Slice", "StridedSlice"])
+_PICKERS = {"DynamicPartition": 1, "ListDiff": 0, "Unique": 0, "UniqueWithCounts": 0, "Where": 0}
+"""Their results have at most a row for each element of that operand."""
 
 
 def largest_sizes(
@@ -30,10 +32,9 @@ def largest_sizes(
     for node in _after_their_functions(root):
         if (node.desc.traits.data or node.desc.traits.fed) and node.graph is root:
             bounds.limit(node.outputs[0], max_shapes.get(node.name, ()))
-        elif node.type == "Unique" and node.inputs:
-            bounds.limit(node.outputs[0], map(bounds.of, node.in_data_peers()[0].fact.shape or ()))
-        elif node.type == "Where" and node.inputs:
-            bounds.limit(node.outputs[0], [bounds.elements(node.in_data_peers()[0].fact)])
+        elif node.type in _PICKERS and (picked := node.operand(_PICKERS[node.type])):
+            for value in node.outputs:
+                bounds.limit(value, [bounds.elements(picked.fact)])
         for value in node.outputs:
             if choices := _choices(value):
                 bounds.limit(value, bounds.widest([choice.fact for choice in choices]))

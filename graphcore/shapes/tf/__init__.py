@@ -6,9 +6,28 @@ A rule also gives the contents of a small output, where they are the same on eve
 from graphpool.graphcore.ir.descs import OpDesc
 from graphpool.graphcore.shapes.facts import UNKNOWN, Fact
 from graphpool.graphcore.shapes.rules import RULES
-from graphpool.graphcore.shapes.tf import arithmetic, layers, layout, slicing, sources
+from graphpool.graphcore.shapes.tf import (
+    arithmetic,
+    images,
+    layers,
+    layout,
+    matrices,
+    slicing,
+    sources,
+    sparse,
+)
 
-__all__ = ["arithmetic", "derive", "layers", "layout", "slicing", "sources"]
+__all__ = [
+    "arithmetic",
+    "derive",
+    "images",
+    "layers",
+    "layout",
+    "matrices",
+    "slicing",
+    "sources",
+    "sparse",
+]
 
 
 def derive(desc: OpDesc, inputs: tuple[Fact | None, ...]) -> tuple[Fact, ...]:

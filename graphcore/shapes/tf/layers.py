@@ -9,6 +9,7 @@ from graphpool.graphcore.shapes.tf.contents import given_shape, rule, typed
 
 
 @rule("BatchMatMul BatchMatMulV2 MatMul")
+@rule("BatchMatMulV3", typed("Tout"))
 def matmul(call: Call) -> Answer:
     is_plain = call.desc.type == "MatMul"
     left, right = (call.shape(index, 2 if is_plain else None) for index in (0, 1))
@@ -108,6 +109,11 @@ def batch_norm(call: Call) -> list[Answer]:
 @rule("FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3", typed("T"), DType.FLOAT32)
 def batch_norm_gradient(call: Call) -> list[Answer]:
     return [call.fact(1).shape, *[call.shape(2, 1)] * 2, (0,), (0,)]
+
+
+@rule("FakeQuantWithMinMaxVarsGradient", DType.FLOAT32)
+def quantisation_gradient(call: Call) -> list[Answer]:
+    return [call.fact(1).shape, (), ()]
 
 
 @rule("SoftmaxCrossEntropyWithLogits")

@@ -45,10 +45,15 @@ def identity(call: Call) -> list[Answer]:
     CheckNumerics CollectiveBcastSend Enter Exit HorovodBroadcast InplaceAdd InplaceSub
     InplaceUpdate NextIteration RefEnter RefExit RefIdentity RefNextIteration RefSwitch Switch
     _SwitchN BiasAdd Cumprod Cumsum LogSoftmax LRN MatrixBandPart ReverseSequence ReverseV2 Softmax
+    Cholesky ClipByValue CumulativeLogsumexp MatrixInverse MatrixSetDiag MatrixSetDiagV3
+    RandomShuffle Roll TensorScatterMax TensorScatterMin TensorScatterSub TensorStridedSliceUpdate
     TensorScatterAdd TensorScatterUpdate {COLLECTIVES} {REF_ASSIGNS}
     """
 )
 @rule("LoopCond", DType.BOOL)
+@rule(
+    "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVars", DType.FLOAT32
+)
 def like_first(call: Call) -> Answer:
     if call.desc.type == "Assign" and not call.attr("validate_shape", bool, True):
         return call.fact(1).shape
@@ -169,11 +174,11 @@ def concat_offset(call: Call) -> list[Answer]:
     return offsets
 
 
-@rule("MirrorPad Pad PadV2")
+@rule("MirrorPad MirrorPadGrad Pad PadV2")
 def pad(call: Call) -> Answer:
-    pads = call.vector(1)
+    pads, sign = call.vector(1), -1 if call.desc.type == "MirrorPadGrad" else 1
     sides = zip(call.shape(0, len(pads) // 2), pads[::2], pads[1::2], strict=True)
-    return tuple(None if a is None or b is None else dim + a + b for dim, a, b in sides)
+    return tuple(None if a is None or b is None else dim + sign * (a + b) for dim, a, b in sides)
 
 
 @rule("DynamicStitch")

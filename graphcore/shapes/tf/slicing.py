@@ -7,7 +7,7 @@ import numpy as np
 
 from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.shapes.dims import Dim, floor_div, is_nonnegative, maximum, minimum
-from graphpool.graphcore.shapes.rules.call import Call, Dims, axis_in, known, require, with_dim
+from graphpool.graphcore.shapes.rules.call import Call, axis_in, known, require, with_dim
 from graphpool.graphcore.shapes.rules.registry import Answer
 from graphpool.graphcore.shapes.rules.values import ceil_div
 from graphpool.graphcore.shapes.tf.contents import computed, given_shape, number, rule, typed
@@ -140,19 +140,16 @@ def resource_gather(call: Call) -> Answer:
 
 
 @rule("GatherNd", typed("Tparams"))
+@rule("ResourceGatherNd", typed("dtype"))
 def gather_nd(call: Call) -> Answer:
     *outer, depth = call.shape(1)
-    return (*outer, *call.shape(0)[depth:]) if isinstance(depth, int) else None
+    sizes = known((call.fact(0).element or call.fact(0)).shape)
+    return (*outer, *sizes[depth:]) if isinstance(depth, int) else None
 
 
 @rule("ScatterNd")
 def scatter_nd(call: Call) -> Answer:
     return given_shape(call, 2)
-
-
-@rule("UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum")
-def unsorted_segments(call: Call) -> Answer:
-    return call.scalar(2), *call.shape(0)[known(call.fact(1).rank) :]
 
 
 @rule("OneHot")
@@ -165,14 +162,3 @@ def one_hot(call: Call) -> Answer:
 @rule("TopKV2", typed("T"), typed("index_type", DType.INT32))
 def top_k(call: Call) -> Answer:
     return *call.shape(0)[:-1], call.scalar(1)
-
-
-@rule("Unique", typed("T"), typed("out_idx", DType.INT32))
-def unique(call: Call) -> list[Answer]:
-    shape: Dims = call.shape(0, 1)
-    return [(None,), shape]
-
-
-@rule("Where", DType.INT64)
-def where(call: Call) -> Answer:
-    return None, len(call.shape(0))

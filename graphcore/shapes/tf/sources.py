@@ -21,7 +21,7 @@ from graphpool.graphcore.shapes.tf.contents import (
     stated_shape,
     typed,
 )
-from graphpool.graphcore.tensorflow_ops import STATELESS_RANDOM
+from graphpool.graphcore.tensorflow_ops import SAMPLERS, STATELESS_RANDOM
 
 _DTYPE = typed("dtype")
 _INDEX = typed("out_type", DType.INT32)
@@ -102,8 +102,20 @@ def range_(call: Call) -> Answer:
     typed("dtype", DType.FLOAT32),
 )
 @rule("RandomUniformInt", typed("Tout"))
+@rule("StatelessRandomUniformInt StatelessRandomUniformIntV2", _DTYPE)
 def draw(call: Call) -> Answer:
     return given_shape(call, 0)
+
+
+@rule("Multinomial StatelessMultinomial", typed("output_dtype", DType.INT64))
+def multinomial(call: Call) -> Answer:
+    return call.shape(0, 2)[0], call.scalar(1)
+
+
+@rule(SAMPLERS, DType.INT64, DType.FLOAT32)
+def candidates(call: Call) -> list[Answer]:
+    sampled = (call.attr("num_sampled", int),)
+    return [sampled, (call.shape(0, 2)[0], call.attr("num_true", int)), sampled]
 
 
 @rule("StatelessRandomGetKeyCounter", DType.UINT64)
@@ -116,8 +128,8 @@ def tensor_array(call: Call) -> list[Answer]:
     return [(2,), ()]
 
 
-@rule("OptionalGetValue", None)
-def optional_contents(call: Call) -> list[Answer]:
+@rule("IteratorGetNext IteratorGetNextSync OptionalGetValue", None)
+def components(call: Call) -> list[Answer]:
     """The kernel checks both against its attributes."""
     stated = zip(call.attr("output_types", tuple), call.attr("output_shapes", tuple), strict=True)
     return [

@@ -32,6 +32,22 @@ SHAPED = """
     tf.gradients(tf.nn.max_pool(image, 2, 2, "VALID")[:, 1], image)[0]
     tf.gradients(tf.nn.fused_batch_norm(image, x[0, :, 0], x[0, :, 1])[0], image)[0].op.outputs[3]
     tf.nn.softmax_cross_entropy_with_logits_v2(x[0], x[1]); tf.nn.in_top_k(x[0], [0, 1, 2], 1)
+    tf.image.resize_bilinear(tf.cast(image, tf.int32), [3, 5]); tf.image.resize_area(image, [2, 2])
+    grad(tf.image.resize_bicubic(image, [3, 5]), image); tf.roll(x, 1, 0); tf.random.shuffle(x)
+    grad(tf.image.resize_nearest_neighbor(image, [3, 5]), image); tf.space_to_depth(image[:, 1:], 2)
+    tf.image.crop_and_resize(image, x[0], [0, 1, 0], [5, 6]); tf.depth_to_space(x[:, None], 2)
+    tf.space_to_batch_nd(image, [2, 3], [[1, 0], [2, 2]]); tf.batch_to_space_nd(x, [2], [[1, 2]])
+    grad(tf.pad(x, [[0, 0], [1, 2], [0, 1]], "REFLECT"), x); tf.random.categorical(x[:, 0], 7)
+    tf.linalg.diag(x); tf.linalg.diag(x, num_cols=6); tf.linalg.diag(x, num_rows=5, num_cols=4)
+    tf.linalg.diag_part(x); tf.linalg.set_diag(x, x[..., 0]); tf.segment_sum(x[0], [0, 0, 4])
+    tf.sparse.segment_mean(x, [0, 1], [1, 2]); tf.sparse.segment_sum(x, [0], [1], num_segments=5)
+    grad(tf.sparse.segment_sqrt_n(x, [0, 1], [1, 2]), x); tf.sparse_to_dense([1], [6], 1.0)
+    tf.random.uniform_candidate_sampler(tf.argmax(x, 2), 3, 5, True, 9)[1]; tf.math.xlog1py(x, x)
+    tf.random.log_uniform_candidate_sampler(tf.argmax(x, 2), 3, 5, True, 9)[0]
+    grad(tf.fake_quant_with_min_max_vars(x, 0.0, 1.0), x); tf.unique_with_counts(x[:, 0, 0])[1]
+    tf.matmul(x, x, adjoint_b=True, output_type=tf.float32); tf.math.cumulative_logsumexp(x)
+    tf.random.stateless_uniform([3], [1, 2], 0, 5, tf.int32); tf.tensor_scatter_sub(x, [[0]], x[:1])
+    tf.data.make_one_shot_iterator(tf.data.Dataset.from_tensors((1, [[2.0, 3.0]]))).get_next()[1]
 """
 COMPUTED = """
     tf.shape(x)[1:] * 2 - 1; tf.size(x[0]); tf.rank(x); tf.reduce_prod(tf.shape(x)[1:])
@@ -48,7 +64,8 @@ COMPUTED = """
     tf.raw_ops.ConcatOffset(concat_dim=1, shape=[[2, 3], [2, 5]])[1]; tf.not_equal(c([1, 2]), 2)
     axes([2, 1, 3], [1, 3])[0]; axes([2, 1, 3], [1, 3])[1]; axes([1, 3], [1, 3])[0]
     axes([1], [])[1]; axes([1, 1], [1])[0]; axes([], [])[0]; axes([1, 0], [5, 1])[1]
-    tf.broadcast_dynamic_shape([2, 1], [3])
+    tf.broadcast_dynamic_shape([2, 1], [3]); tf.setdiff1d([4, 2, 7], [2])[0]
+    tf.setdiff1d([4, 2, 7], [4])[1]; tf.setdiff1d([4], [4])[0]
 """
 DECLINED = """
     c(1e-30) * 1e-10; c(0.0) / 0; c(2**30) * 4; tf.cast(c(1.5), tf.int32); tf.exp(c(1.0))
@@ -63,7 +80,7 @@ def outcomes(tf, text, batch):
     names = {
         n[:-2]: tf.placeholder(tf.float32, (batch, *a.shape[1:]), n[:-2]) for n, a in feed.items()
     }
-    names |= {"tf": tf, "c": tf.constant}
+    names |= {"tf": tf, "c": tf.constant, "grad": lambda y, x: tf.gradients(y, x)[0]}
     names["axes"] = lambda *pair: tf.raw_ops.BroadcastGradientArgs(
         s0=tf.constant(pair[0], tf.int32), s1=tf.constant(pair[1], tf.int32)
     )
