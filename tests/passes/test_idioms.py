@@ -212,3 +212,12 @@ def test_value_info_is_left_out_where_onnx_would_infer_another_size():
 def test_a_bound_of_zero_after_a_relu_keeps_the_sign_that_it_gave():
     model = parse("g (float[4] x) => (float[4] y) <float z = {0}> { r = Relu(x) y = Max(z, r) }")
     compiled(model, [{"x": np.float32([-0.0, 0.0, -1, 1])}])
+
+
+def test_a_scan_result_keeps_the_rank_that_it_had_from_a_removed_node():
+    text = """g (float[3,2] x, int64 n) => (float[?,?] y, float[?,?,?] z) {
+        v = Loop(n, , x) <body = l (int64 i, bool c, float[] a) => (bool d, float[] b) {
+            d = Identity(c) b = Neg(a) }>
+        y, z = Scan(x, x) <num_scan_inputs = 1, body = s (float[3,2] p, float[2] q)
+            => (float[3,2] r, float[] t) { r = Identity(v) t = Abs(r) }> }"""
+    compiled(parse(text), [{"x": np.ones((3, 2), np.float32), "n": np.array(2)}])

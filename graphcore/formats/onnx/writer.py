@@ -19,7 +19,7 @@ from graphpool.graphcore.formats.onnx.training import training_graphs
 from graphpool.graphcore.formats.onnx.value_info import add_value_info
 from graphpool.graphcore.formats.onnx.wire import Deferred, Pieces
 from graphpool.graphcore.formats.weights_file import Block
-from graphpool.graphcore.ir.descs import UNKNOWN_RANK, OpDesc
+from graphpool.graphcore.ir.descs import UNKNOWN_DIM, UNKNOWN_RANK, OpDesc
 from graphpool.graphcore.ir.dtypes import FLOATS, TO_ONNX, DType
 from graphpool.graphcore.ir.flat import FlatGraph, FlatModel
 from graphpool.graphcore.ir.node import NO_ORIGIN
@@ -140,11 +140,13 @@ class _Writer:
             header.opset_import.add(domain=domain, version=opsets[domain])
         return [header.SerializeToString(), *wire.field(pb.ModelProto.GRAPH_FIELD_NUMBER, graph)]
 
-    def _graph(self, graph: FlatGraph) -> Pieces:
+    def _graph(self, graph: FlatGraph, parent_type: str = "") -> Pieces:
         names = [*graph.value_names, ""]  # An unlinked input, -1, finds the empty name.
         first_values = graph.first_values()
         sink = next(node for node, desc in enumerate(graph.descs) if desc.traits.sink)
         rest = self._declarations(graph, sink, names, first_values)
+        if parent_type == "Scan":
+            _declare_ranks(rest.output, graph.descs[sink])
         nodes: Pieces = []
         initializers: Pieces = []
         run = pb.GraphProto()  # Consecutive nodes that protobuf can write by itself.
@@ -224,7 +226,7 @@ class _Writer:
             head = pb.AttributeProto(name=name, type=kinds.GRAPHS if is_list else kinds.GRAPH)
             number = kinds.GRAPHS_FIELD_NUMBER if is_list else kinds.G_FIELD_NUMBER
             pieces = attributes.setdefault(name, [head.SerializeToString()])
-            pieces += wire.field(number, self._graph(self._graphs[body]))
+            pieces += wire.field(number, self._graph(self._graphs[body], desc.type))
         fields = (wire.field(pb.NodeProto.ATTRIBUTE_FIELD_NUMBER, a) for a in attributes.values())
         return [piece for field in fields for piece in field]
 
@@ -315,6 +317,13 @@ class _Writer:
             for value, declared in enumerate(types, first_values[number]):
                 if declared is not None and desc.traits is UNKNOWN_OP:
                     yield declared, value
+
+
+def _declare_ranks(results: Sequence[pb.ValueInfoProto], sink: OpDesc) -> None:
+    """Onnxruntime needs them of a Scan's body, and may have had them from a node that is gone."""
+    for result, port in zip(results, sink.inputs, strict=True):
+        if result.type.HasField("tensor_type") and port.desc.shape != UNKNOWN_RANK:
+            fill_shape(result, [UNKNOWN_DIM] * len(port.desc.shape))
 
 
 def _declaration_of(dtype: DType) -> pb.ValueInfoProto:
