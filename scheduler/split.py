@@ -1,27 +1,20 @@
-"""Splitting a model into position-independent units.
+"""Turning the regions of a model into position-independent units.
 
-Inputs, variables, result sinks and nodes with subgraphs stay behind as the skeleton. Plain
-constants float: every unit that reads one gets a copy. The runs of nodes in between, in every
-graph, are cut into regions, and regions that are equal once names, weights and symbols are
-renumbered are one unit.
+Each format's `splitting.py` chooses the regions. Those that are equal once names, weights and
+symbols are renumbered are one unit.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import NamedTuple, TypeAlias
-
-import numpy as np
 
 from graphpool.graphcore.ir.descs import OpDesc
 from graphpool.graphcore.ir.flat import NO_MARKS, NONE, FlatGraph, FlatModel, Marks
-from graphpool.graphcore.ir.standard import constant_op, data_op, is_plain_constant, net_output_op
+from graphpool.graphcore.ir.standard import constant_op, data_op, net_output_op
 from graphpool.graphcore.ir.tensors import Constant, Tensor, Weight
 from graphpool.graphcore.shapes.dims import symbol
 from graphpool.graphcore.shapes.facts import UNKNOWN, Fact, substitute_in, symbols_in
 from graphpool.proto.compiling import Placement
-from graphpool.scheduler.cuts import find_cuts
-from graphpool.scheduler.sweep import sweep
 
 _INPUT = "input"
 
@@ -48,25 +41,15 @@ class _Region:
     pinned: list[int] = field(default_factory=list)
 
 
-def split(model: FlatModel) -> Split:
-    catalogue = _Catalogue()
-    graphs = [
-        _GraphSplitter(graph, facts).steps(catalogue)
-        for graph, facts in zip(model.graphs, sweep(model), strict=True)
-    ]
-    return Split(catalogue.units, graphs)
-
-
 def split_into(
     model: FlatModel, regions: list[list[list[int]]], facts: list[list[Fact]] | None = None
 ) -> Split:
     """Make units of these regions of each graph. They get no constants, and only these facts."""
     facts = facts or [[UNKNOWN] * len(graph.value_names) for graph in model.graphs]
-    catalogue = _Catalogue()
-    graphs = [
-        _GraphSplitter(graph, known).places(catalogue, nodes)
-        for graph, known, nodes in zip(model.graphs, facts, regions, strict=True)
-    ]
+    catalogue, graphs = Catalogue(), []
+    for graph, known, chosen in zip(model.graphs, facts, regions, strict=True):
+        outside = sorted(set(range(len(graph.descs))).difference(*chosen))
+        graphs.append(catalogue.place_all(graph, known, [*chosen, *outside], {})[: len(chosen)])
     return Split(catalogue.units, graphs)
 
 
@@ -76,76 +59,23 @@ def nodes_held_in_place(graph: FlatGraph) -> set[int]:
     return held.union(graph.controls, *graph.controls.values())
 
 
-class _GraphSplitter:
-    def __init__(self, graph: FlatGraph, facts: list[Fact]) -> None:
+class _RegionReader:
+    def __init__(self, graph: FlatGraph, floating: Mapping[int, int]) -> None:
         self._graph = graph
-        self._facts = facts
         self._first_values = graph.first_values()
         self._producers = graph.producers()
         self._held = nodes_held_in_place(graph)
-        self._constants: dict[int, Constant] = {}
+        self._constants: dict[int, Constant] = {
+            value: graph.descs[self._producers[value]].attrs["value"]
+            for value, first in floating.items()
+            if value == first
+        }
         # Each value, or for a constant the first one that holds the same. -1 finds itself.
         self._canonical = [*range(len(graph.value_names)), NONE]
+        for value, first in floating.items():
+            self._canonical[value] = first
 
-    def steps(self, catalogue: "_Catalogue") -> list[Placement | int]:
-        graph = self._graph
-        steps: list[_Region | int] = []
-        for part in list(self._skeleton_and_runs()):
-            if isinstance(part, int):
-                steps.append(part)
-            else:
-                cuts = find_cuts([graph.descs[node].kind for node in part], self._edges(part))
-                steps += [self._region(part[a:b]) for a, b in pairwise([0, *cuts, len(part)])]
-        return self._placed(catalogue, steps)
-
-    def places(self, catalogue: "_Catalogue", regions: list[list[int]]) -> list[Placement | int]:
-        outside = sorted(set(range(len(self._graph.descs))).difference(*regions))
-        return self._placed(catalogue, [*map(self._region, regions), *outside])[: len(regions)]
-
-    def _placed(self, catalogue: "_Catalogue", steps: list[_Region | int]) -> list[Placement | int]:
-        graph = self._graph
-        crossing = set(graph.outputs)
-        for step in steps:
-            crossing.update(graph.operands[step] if isinstance(step, int) else step.inputs)
-        return [
-            step if isinstance(step, int) else catalogue.place(step, crossing, self._facts)
-            for step in steps
-        ]
-
-    def _skeleton_and_runs(self) -> Iterator[int | list[int]]:
-        graph = self._graph
-        first_with: dict[OpDesc | Constant, int] = {}
-        run: list[int] = []
-        for node, desc in enumerate(graph.descs):
-            if not desc.traits.structural and not desc.slots:
-                run.append(node)
-            elif is_plain_constant(desc) and node not in self._held:
-                value = self._first_values[node]
-                if desc not in first_with:
-                    first_with[desc] = first_with.setdefault(desc.attrs["value"], value)
-                    self._constants[value] = desc.attrs["value"]
-                self._canonical[value] = first_with[desc]
-            else:
-                if run and any(operand != NONE for operand in graph.operands[node]):
-                    yield run
-                    run = []
-                yield node
-        if run:
-            yield run
-
-    def _edges(self, run: list[int]) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
-        """The edges within a run, as positions in it."""
-        operands, producers = self._graph.operands, self._producers
-        positions = {node: position for position, node in enumerate(run)}
-        pairs = [
-            (source, position)
-            for position, node in enumerate(run)
-            for value in operands[node]
-            if value != NONE and (source := positions.get(producers[value])) is not None
-        ]
-        return np.array(pairs, np.int64).reshape(-1, 2)
-
-    def _region(self, nodes: list[int]) -> _Region:
+    def read(self, nodes: list[int]) -> _Region:
         graph, canonical, region = self._graph, self._canonical, _Region()
         local = {NONE: NONE}
         for node in nodes:
@@ -179,14 +109,34 @@ class _GraphSplitter:
         region.values.append(value)
 
 
-class _Catalogue:
+class Catalogue:
     """The distinct units. Only the first region of each kind is ever built into a graph."""
 
     def __init__(self) -> None:
         self.units: list[FlatModel] = []
         self._numbers: dict[Hashable, int] = {}
 
-    def place(self, region: _Region, crossing: set[int], facts: list[Fact]) -> Placement:
+    def place_all(
+        self,
+        graph: FlatGraph,
+        facts: list[Fact],
+        steps: Sequence[list[int] | int],
+        floating: Mapping[int, int],
+    ) -> list[Placement | int]:
+        """`steps` has regions and the nodes that stay behind. Each region becomes a placement.
+
+        `floating` maps the constants that units get copies of to the first with the same contents.
+        """
+        reader = _RegionReader(graph, floating)
+        parts = [step if isinstance(step, int) else reader.read(step) for step in steps]
+        crossing = set(graph.outputs)
+        for part in parts:
+            crossing.update(graph.operands[part] if isinstance(part, int) else part.inputs)
+        return [
+            part if isinstance(part, int) else self._place(part, crossing, facts) for part in parts
+        ]
+
+    def _place(self, region: _Region, crossing: set[int], facts: list[Fact]) -> Placement:
         results = {value: local for value, local in region.defined.items() if value in crossing}
         boundary = _renumbered([facts[value] for value in region.inputs])
         signature = tuple(region.entries), boundary, tuple(results.values()), tuple(region.pinned)

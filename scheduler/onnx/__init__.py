@@ -5,6 +5,6 @@ removed are never built as objects.
 """
 
 from graphpool.scheduler.onnx.linking import link
-from graphpool.scheduler.split import split
+from graphpool.scheduler.onnx.splitting import split
 
 __all__ = ["link", "split"]

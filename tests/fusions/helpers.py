@@ -9,7 +9,8 @@ import onnx
 
 from graphpool.api.submission import prepare_submission
 from graphpool.proto.graph_codec import decode_model
-from graphpool.scheduler import split, stages
+from graphpool.scheduler import stages
+from graphpool.scheduler.onnx import splitting
 from tests.support.onnx_models import ops, parse, session
 
 TYPES = {"float": np.float32, "float16": np.float16, "double": np.float64}
@@ -110,6 +111,6 @@ def check(model, expected, feeds=None, cuts=None, **options):
     assert result.opset_import == model.opset_import
     assert_close(model, result, feeds or usual_feeds(model))
     for place in cuts(len(model.graph.node)) if cuts else ():
-        with mock.patch.object(split, "find_cuts", return_value=[place]):
+        with mock.patch.object(splitting, "find_cuts", return_value=[place]):
             assert steps(compiled(model, **options)) == wanted, f"cut before node {place}"
     return result
