@@ -3,6 +3,7 @@
 import random
 import time
 from collections import Counter
+from dataclasses import replace
 
 import fakeredis
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from graphpool.graphcore.errors import CompileError, InputError, PoolError, ReservationError
 from graphpool.proto.variables import Requests, SessionOptions
 from graphpool.scheduler.home import Progress, Ticket
-from graphpool.scheduler.pool import blobs, connection
+from graphpool.scheduler.pool import blobs, connection, ledger, policy
 from graphpool.scheduler.pool.attempt import abort, claim
 from graphpool.scheduler.pool.client import PoolClient, ResultGoneError
 from graphpool.scheduler.pool.policy import POLICY
@@ -502,3 +503,71 @@ def test_each_rank_of_a_task_is_refused_by_name(client, hand, submit_rank):
     for rank, id_ in ids.items():
         with pytest.raises(ReservationError, match=f"rank {rank} disagrees with rank 0"):
             outcome(client, id_)
+
+
+def test_a_crowd_that_keeps_crashing_fails_alone(client, hand, submit_rank):
+    ids = [submit_rank(rank) for rank in range(2)]
+    for _ in range(POLICY.max_crashes):
+        (task,) = hand.claim_all()
+        abort(hand.ledger, task.token, [task.name], "died")
+    for id_ in ids:
+        with pytest.raises(CompileError, match="reserve step is in quarantine"):
+            outcome(client, id_)
+    late = submit_rank(2)
+    hand.settle()
+    assert outcome(client, late).grant.session == "s"
+
+
+@pytest.fixture
+def small_crowds(monkeypatch):
+    """Ask for it first: a ledger takes the policy when it is made."""
+    monkeypatch.setattr(policy, "POLICY", replace(POLICY, crowd_ranks=3, crowd_pause=0.002))
+    monkeypatch.setattr(ledger, "_source", ledger._source.__wrapped__)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))]
+)
+def test_any_order_of_events_gives_each_rank_its_grant(
+    small_crowds, client, hand, submit_rank, seed
+):
+    chance = random.Random(seed)
+    wanted, messages, running = {}, [], []
+    damages = POLICY.max_redos
+    for rank in range(100):
+        messages += hand.messages()
+        match chance.choice("ssssssmmmdlggpppxaeb"):
+            case "s":
+                session = chance.choice("sssst")
+                wanted[submit_rank(rank, session)] = session
+            case "m" if messages:
+                running += hand.claim(messages.pop(chance.randrange(len(messages)))[1])
+            case "d" if messages:
+                running += hand.claim(chance.choice(messages)[1])
+            case "l" if messages:
+                messages.pop()
+            case "g" if running and (task := chance.choice(running)).kind == "reserve":
+                task.gather_ranks()
+            case "p" if running:
+                hand.perform(running.pop(chance.randrange(len(running))))
+            case "x" if wanted:
+                client.cancel(id_ := chance.choice(list(wanted)))
+                del wanted[id_]
+            case "a" if running:
+                task = chance.choice(running)
+                abort(hand.ledger, task.token, [task.name], None)
+            case "e":
+                hand.make_due("leases")
+                hand.beat()
+            case "b" if damages:
+                damages -= 1
+                for key in hand.redis.keys(hand.key("blob:requests:*")):
+                    hand.redis.delete(key)
+    hand.messages()
+    for index in ("leases", f"queued:{toy.CODE}:3"):
+        hand.make_due(index)
+    hand.beat(broker_is_empty=True)
+    hand.settle()
+    grants = {id_: outcome(client, id_).grant for id_ in wanted}
+    assert {id_: grant.session for id_, grant in grants.items()} == wanted
+    assert len({grant.encode() for grant in grants.values()}) == len(set(wanted.values()))

@@ -28,7 +28,8 @@ local function stop(id, event, kind, message)
   call('HSET', key, 'error_kind', kind, 'error', message)
   finish(id)
   jobs.leave(call('HGET', key, 'job'), id)
-  tasks.leave(call('HGET', key, 'reserver') or 'reserve:' .. id, id)
+  local reserver = call('HGET', key, 'reserver')
+  if reserver then tasks.leave(reserver, id) end
   cache.release(key)
 end
 
