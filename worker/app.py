@@ -92,6 +92,7 @@ def _broker(ledger: Ledger) -> dict[str, Any]:
             # Leases recover lost work. Celery's copy of each message in hand would only cost two
             # round trips, and outlive a killed worker.
             "ack_emulation": False,
+            # How late a reply to BRPOP may be before kombu takes the connection for dead.
             "health_check_interval": 5,
             "max_retries": 0,
         },

@@ -3,6 +3,8 @@
 A Celery message can ask for much: callbacks, built-in tasks, other time limits, a decompression of
 any size. One that is not JSON ends the worker. So Celery never sees what came from Redis, only a
 message that is built anew from the task names in it.
+
+kombu has no public hook for any of this, so its minor version is fixed in `pyproject.toml`.
 """
 
 import base64
