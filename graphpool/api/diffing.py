@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from graphpool.api.summary import summarise
+from graphpool.api.inspecting import summarise
 from graphpool.comparison.signatures import Numbering, Signatures, input_labels
 from graphpool.comparison.structure import first_difference
 from graphpool.graphcore.collector import collector_paused

@@ -15,9 +15,9 @@ from graphpool.graphcore.errors import BlobError, PoolError
 from graphpool.proto.framing import content_key
 from graphpool.proto.provenance import Provenance
 from graphpool.scheduler.home import OnProgress, Priority, Progress
-from graphpool.scheduler.pool import records
 from graphpool.scheduler.pool.client import PoolClient, ResultGoneError
 from graphpool.scheduler.pool.policy import POLICY
+from graphpool.scheduler.pool.records import SubmissionStatus
 
 log = logging.getLogger(__name__)
 
@@ -195,24 +195,11 @@ class Pool:
             raise
 
 
-def _status(record: records.JobStatus, note: bytes) -> JobStatus:
+def _status(record: SubmissionStatus, note: bytes) -> JobStatus:
     model = session = rank = None
     with suppress(BlobError):  # A job of a later release can still be listed and cancelled.
         known = Provenance.decode(note)
         model = None if known.path is None else os.fsdecode(known.path)
         session, rank = known.session, known.rank
-    return JobStatus(
-        id=record.id,
-        state=record.state,
-        progress=record.progress,
-        error=record.error,
-        priority=record.priority,
-        model=model,
-        session=session,
-        rank=rank,
-        code_version=record.code_version,
-        submitted=record.submitted,
-        deadline=record.deadline,
-        finished=record.finished,
-        kept_until=None if record.finished is None else record.finished + POLICY.retention,
-    )
+    kept_until = None if record.finished is None else record.finished + POLICY.retention
+    return JobStatus(**vars(record), model=model, session=session, rank=rank, kept_until=kept_until)

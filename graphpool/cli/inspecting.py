@@ -19,7 +19,7 @@ def inspect_command(model: Path, as_text: bool, as_json: bool) -> None:
       graphpool inspect model.onnx
       graphpool inspect model.onnx --text
     """
-    from graphpool.api.summary import summarise
+    from graphpool.api.inspecting import summarise
     from graphpool.graphcore.formats.registry import read_source
     from graphpool.graphcore.ir.flatten import unflatten
     from graphpool.graphcore.text import to_text

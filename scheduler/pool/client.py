@@ -19,7 +19,7 @@ from graphpool.scheduler.pool.connection import OutageError, connect
 from graphpool.scheduler.pool.ledger import RETRY_SECONDS, Ledger, fields_of
 from graphpool.scheduler.pool.policy import POLICY, PRIORITY_BANDS
 from graphpool.scheduler.pool.queues import plugins_of, plugins_text, queue_name, what_is_missing
-from graphpool.scheduler.pool.records import CacheStats, JobStatus, WorkerStatus
+from graphpool.scheduler.pool.records import CacheStats, SubmissionStatus, WorkerStatus
 from graphpool.scheduler.pool.snapshot import Snapshot, read_snapshots
 from graphpool.scheduler.pool.timeline import read_timeline
 from graphpool.scheduler.variables import VarManager, reserve_private
@@ -122,7 +122,7 @@ class PoolClient:
         timeout: float | None = None,
         worker_wait: float | None = None,
         on_progress: OnProgress | None = None,
-    ) -> JobStatus:
+    ) -> SubmissionStatus:
         """As `wait`, but fetches nothing and returns the final status, whatever it is."""
         return self._await(id_, lambda last: last.status, timeout, worker_wait, on_progress)
 
@@ -173,7 +173,7 @@ class PoolClient:
                 time.sleep(RETRY_SECONDS)
                 staffed = time.monotonic()  # Workers need a moment to come back too.
 
-    def status(self, id_: str, /) -> JobStatus:
+    def status(self, id_: str, /) -> SubmissionStatus:
         return self._snapshot(id_).status
 
     def is_staffed(self, id_: str, /) -> bool:
@@ -193,7 +193,7 @@ class PoolClient:
         with self._connection.errors():
             return [note or b"" for note in pipeline.execute()]
 
-    def cancel(self, id_: str, /) -> JobStatus:
+    def cancel(self, id_: str, /) -> SubmissionStatus:
         """Ends this submission only, unless it has finished. Returns its status afterwards."""
         self._snapshot(id_)
         self._ledger.call("cancel", id_)
@@ -203,7 +203,7 @@ class PoolClient:
         """Cancels a submission if need be, and deletes its record."""
         self._ledger.call("dismiss", id_)
 
-    def jobs(self) -> list[JobStatus]:
+    def jobs(self) -> list[SubmissionStatus]:
         """Every unfinished or retained submission, oldest first."""
         with self._connection.errors():
             ids = self._connection.client.zrange(f"{self._ledger.prefix}submissions", 0, -1)

@@ -7,7 +7,7 @@ from graphpool.scheduler.pool.states import is_open
 
 
 @dataclass(frozen=True)
-class JobStatus:
+class SubmissionStatus:
     """One submission. Times are seconds since the epoch, on Redis's clock."""
 
     id: str

@@ -8,7 +8,7 @@ from graphpool.scheduler.home import Progress
 from graphpool.scheduler.pool.ledger import Ledger
 from graphpool.scheduler.pool.policy import PRIORITY_BANDS
 from graphpool.scheduler.pool.queues import code_of, plugins_of
-from graphpool.scheduler.pool.records import JobStatus
+from graphpool.scheduler.pool.records import SubmissionStatus
 
 _STAGES = ("queued", "prepare", "compile", "link", "search", "reserve")
 _FIELDS = (
@@ -22,7 +22,7 @@ _IDS_PER_CALL = 200
 
 @dataclass(frozen=True)
 class Snapshot:
-    status: JobStatus
+    status: SubmissionStatus
     job: str
     event: str
     """The last entry of the submission's stream, and below that of the job's."""
@@ -62,7 +62,7 @@ def _parse(id_: str, values: list[bytes | None], job: list[Any], live_workers: i
     elif record["state"] == "reserving":
         units = int(record.get("units", 0))
         progress = Progress("reserve", units, units)
-    status = JobStatus(
+    status = SubmissionStatus(
         id=id_,
         state=record["state"],
         progress=progress,

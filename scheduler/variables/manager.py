@@ -16,10 +16,10 @@ from graphpool.proto.variables import (
     granted_broadcasts,
 )
 from graphpool.scheduler.variables.allocate import Surroundings, allocate, grant_of
-from graphpool.scheduler.variables.ledger import Ledger
 from graphpool.scheduler.variables.private import reserve_private
 from graphpool.scheduler.variables.ranks import agreed_record
 from graphpool.scheduler.variables.records import Entry, SessionHeader
+from graphpool.scheduler.variables.roster import Roster
 from graphpool.scheduler.variables.rows import Table
 from graphpool.scheduler.variables.session import Session
 from graphpool.scheduler.variables.shortage import NoRoomError, fitting
@@ -52,12 +52,12 @@ class VarManager:
         if name is None:
             return None
 
-        def step(ledger: Ledger) -> tuple[Opened, str, str | None]:
-            session = ledger.find(name)
+        def step(roster: Roster) -> tuple[Opened, str, str | None]:
+            session = roster.find(name)
             space = session.header.space if session else options.space
             if self._witness:
-                self._witness.check(ledger.epoch, name, space)
-            return ledger.open(name, options), ledger.epoch, space
+                self._witness.check(roster.epoch, name, space)
+            return roster.open(name, options), roster.epoch, space
 
         opened, epoch, space = self._run(step)
         if self._witness:
@@ -82,7 +82,7 @@ class VarManager:
     ) -> list[Grant]:
         """As `reserve` in a named session for each rank in turn, but all in one commit."""
 
-        def step(ledger: Ledger, session: Session) -> list[Grant]:
+        def step(roster: Roster, session: Session) -> list[Grant]:
             grants: list[Grant] = []
             is_settled = False
             for rank in ranks:
@@ -93,7 +93,7 @@ class VarManager:
                 if not is_settled:
                     before = dict(session.names)
                     with fitting(requests.arena, options.limit):
-                        entries = _allocate(ledger, session, requests, options.graph)
+                        entries = _allocate(roster, session, requests, options.graph)
                     grant, is_settled = grant_of(session, entries), session.names == before
                     broadcasts = granted_broadcasts(requests, grant)
                     session.add_listing(requests, grant)
@@ -107,8 +107,8 @@ class VarManager:
         """One request outside any compile. Its desc becomes current even if its key exists."""
         requests = Requests.of([request])
 
-        def step(ledger: Ledger, session: Session) -> tuple[int, Memory]:
-            entries = _allocate(ledger, session, requests, options.graph, make_current=True)
+        def step(roster: Roster, session: Session) -> tuple[int, Memory]:
+            entries = _allocate(roster, session, requests, options.graph, make_current=True)
             session.add_listing(requests, grant_of(session, entries))
             return entries[0].address, entries[0].memory
 
@@ -120,10 +120,10 @@ class VarManager:
         For example `query("run-7", Session.variables)`. It does not count as a use.
         """
 
-        def step(ledger: Ledger) -> Result:
+        def step(roster: Roster) -> Result:
             if self._witness:
-                self._witness.check(ledger.epoch, session)
-            return read(ledger.find(session) or Session(session, SessionHeader(""), Table("")))
+                self._witness.check(roster.epoch, session)
+            return read(roster.find(session) or Session(session, SessionHeader(""), Table("")))
 
         return self._run(step, write=False)
 
@@ -144,7 +144,7 @@ class VarManager:
 
     def prune(self, idle: float) -> list[str]:
         """Closes the sessions that have been idle for this many seconds, and names them."""
-        epoch, summaries = self._run(lambda ledger: (ledger.epoch, _summaries(ledger)), write=False)
+        epoch, summaries = self._run(lambda roster: (roster.epoch, _summaries(roster)), write=False)
         closed = [s.name for s in summaries if s.idle_seconds >= idle and self._close(s.name, idle)]
         if self._witness:
             live, before = {s.name for s in summaries}.difference(closed), time.time() - idle
@@ -159,16 +159,16 @@ class VarManager:
     def _close(self, name: str, idle: float) -> bool:
         target: SessionHeader | None = None
 
-        def step(ledger: Ledger) -> bool:
+        def step(roster: Roster) -> bool:
             nonlocal target
-            header = ledger.headers[name]
+            header = roster.headers[name]
             # After a lost reply, the name may already belong to a new session, which must stay.
             if header is None or (target and header.life != target.life):
                 return bool(target and target.ranges)
-            if idle and (use := ledger.uses[name]) and ledger.now - use.time < idle * 1000:
+            if idle and (use := roster.uses[name]) and roster.now - use.time < idle * 1000:
                 return False
             target = header
-            ledger.close(name)
+            roster.close(name)
             return header.ranges is not None
 
         return self._run(step)
@@ -177,34 +177,34 @@ class VarManager:
         self,
         options: SessionOptions,
         opened: Opened | None,
-        work: Callable[[Ledger, Session], Result],
+        work: Callable[[Roster, Session], Result],
     ) -> Result:
         name = options.session
         if name is None:
             raise InputError("a private session is not stored: name the session to change")
 
-        def step(ledger: Ledger) -> tuple[Result, str, str | None]:
-            session = ledger.enter(name, options, opened)
+        def step(roster: Roster) -> tuple[Result, str, str | None]:
+            session = roster.enter(name, options, opened)
             if self._witness:
-                self._witness.check(ledger.epoch, name, session.header.space)
-            return work(ledger, session), ledger.epoch, session.header.space
+                self._witness.check(roster.epoch, name, session.header.space)
+            return work(roster, session), roster.epoch, session.header.space
 
         result, epoch, space = self._run(step)
         if self._witness:
             self._witness.note(epoch, name, space)
         return result
 
-    def _run(self, work: Callable[[Ledger], Result], *, write: bool = True) -> Result:
+    def _run(self, work: Callable[[Roster], Result], *, write: bool = True) -> Result:
         """Runs `work` on a state in which no session is past its time to live."""
 
         @collector_paused()
         def step(snapshot: Snapshot, change: Change) -> tuple[Result] | None:
             if snapshot.overdue is not None:
                 return None
-            ledger = Ledger(snapshot, change)
-            result = work(ledger)
+            roster = Roster(snapshot, change)
+            result = work(roster)
             if write:
-                ledger.save()
+                roster.save()
             return (result,)
 
         while (outcome := self._store.run(step, write=write)) is None:
@@ -213,24 +213,24 @@ class VarManager:
 
 
 def _expire(snapshot: Snapshot, change: Change) -> None:
-    ledger = Ledger(snapshot, change)
-    ledger.expire()
-    ledger.save()
+    roster = Roster(snapshot, change)
+    roster.expire()
+    roster.save()
 
 
 def _allocate(
-    ledger: Ledger, session: Session, requests: Requests, graph: str, *, make_current: bool = False
+    roster: Roster, session: Session, requests: Requests, graph: str, *, make_current: bool = False
 ) -> list[Entry]:
     header = session.header
-    around = Surroundings(lambda: ledger.space_of(header), lambda: ledger.donor_of(header))
+    around = Surroundings(lambda: roster.space_of(header), lambda: roster.donor_of(header))
     try:
         return allocate(session, around, requests, graph, make_current=make_current)
     except NoRoomError as error:
-        raise error.explained(session, requests, ledger.headers.everything()) from None
+        raise error.explained(session, requests, roster.headers.everything()) from None
 
 
-def _summaries(ledger: Ledger) -> list[SessionSummary]:
-    uses = ledger.uses.everything()
+def _summaries(roster: Roster) -> list[SessionSummary]:
+    uses = roster.uses.everything()
     return [
         SessionSummary(
             name,
@@ -241,9 +241,9 @@ def _summaries(ledger: Ledger) -> list[SessionSummary]:
             header.usage.hbm,
             header.usage.rdma,
             uses[name].time / 1000,
-            max(ledger.now - uses[name].time, 0) / 1000,
+            max(roster.now - uses[name].time, 0) / 1000,
             header.ttl,
         )
-        for name, header in sorted(ledger.headers.everything().items())
+        for name, header in sorted(roster.headers.everything().items())
         if header.ranges and name in uses
     ]

@@ -26,7 +26,7 @@ SpaceKey: TypeAlias = tuple[str, str]
 """("named", its name) or ("private", its session's life)."""
 
 
-class Ledger:
+class Roster:
     """One step's view of the whole store. `save` turns all its edits into the change."""
 
     def __init__(self, snapshot: Snapshot, change: Change) -> None:
