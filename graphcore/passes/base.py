@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from graphpool.graphcore.ir.node import Node
@@ -36,14 +37,18 @@ class Pass:
 
     def rules(self) -> list[tuple[str, Rule]]:
         """Each rule with the kind of op that it is offered, in the order of definition."""
-        methods = {
-            name: item for base in reversed(type(self).__mro__) for name, item in vars(base).items()
-        }
-        return [
-            (kind, getattr(self, name))
-            for name, method in methods.items()
-            for kind in getattr(method, "_rule_kinds", ())
-        ]
+        owner: type = type(self)
+        return [(kind, getattr(self, name)) for kind, name in _rule_names(owner)]
+
+
+@cache
+def _rule_names(owner: type) -> list[tuple[str, str]]:
+    methods = {name: item for base in reversed(owner.__mro__) for name, item in vars(base).items()}
+    return [
+        (kind, name)
+        for name, method in methods.items()
+        for kind in getattr(method, "_rule_kinds", ())
+    ]
 
 
 def rule(*op_types: str) -> Callable[[Method], Method]:

@@ -86,16 +86,20 @@ class _RuleSet(dict[OpDesc, list[tuple[Pass, Rule]]]):
     """The rules of some passes, by the op that they are offered. It fills as it is asked."""
 
     def __init__(self, passes: Iterable[Pass]) -> None:
-        self._all = [(kind, owner, rule) for owner in passes for kind, rule in owner.rules()]
-        self._by_kind: dict[tuple[str, bool], list[tuple[Pass, Rule]]] = {}
+        anywhere: list[tuple[Pass, Rule]] = []
+        self._by_kind = {ANY_OP: anywhere}
+        for owner in passes:
+            for kind, rule in owner.rules():
+                if kind not in self._by_kind:
+                    self._by_kind[kind] = anywhere.copy()
+                for rules in self._by_kind.values() if kind == ANY_OP else [self._by_kind[kind]]:
+                    rules.append((owner, rule))
 
     def __missing__(self, desc: OpDesc) -> list[tuple[Pass, Rule]]:
         # An op of an opset that is newer than we know may have changed its meaning.
-        key = desc.kind, desc.traits is UNKNOWN_OP and desc.domain == "onnx"
-        if key not in self._by_kind:
-            kinds = () if key[1] else (desc.kind, ANY_OP)
-            self._by_kind[key] = [(owner, rule) for kind, owner, rule in self._all if kind in kinds]
-        return self.setdefault(desc, self._by_kind[key])
+        if desc.traits is UNKNOWN_OP and desc.domain == "onnx":
+            return self.setdefault(desc, [])
+        return self.setdefault(desc, self._by_kind.get(desc.kind, self._by_kind[ANY_OP]))
 
 
 class _Run:
