@@ -44,6 +44,15 @@ class _Commands(click.Group):
             _debug_option(config_option(leaf))
         self.add_command(command)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        # Other optimisers have no commands, so people who come from one start with the model.
+        word = args[0]
+        if word not in MODULES and not ctx.resilient_parsing and os.path.isfile(word):  # noqa: PTH113
+            ctx.fail(f"{word!r} is a file, not a command. Try `graphpool compile MODEL -o OUT`.")
+        return super().resolve_command(ctx, args)
+
     def get_help(self, ctx: click.Context) -> str:
         return overview()
 

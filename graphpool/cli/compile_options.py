@@ -109,7 +109,12 @@ _OPTIONS = (
     click.option("--session", metavar="S", help="Keep the variables' addresses in this session."),
     click.option("--space", metavar="D", help="The address range that the session shares."),
     click.option("--share-from", metavar="S2", help="Use this session's variables too."),
-    click.option("--rank", type=click.IntRange(0), metavar="R", help="This rank's number."),
+    click.option(
+        "--rank",
+        type=click.IntRange(0),
+        metavar="R",
+        help="This rank's number. Default: RANK, SLURM_PROCID or OMPI_COMM_WORLD_RANK.",
+    ),
     click.option("--graph", metavar="NAME", help="The graph's name in its session."),
     click.option("--replace", is_flag=True, help="Start the graph's broadcast records afresh."),
     click.option("--session-ttl", type=AGE, help="Close the session once it is idle this long."),
@@ -123,7 +128,7 @@ _OPTIONS = (
         "--priority",
         type=click.Choice(["high", "normal", "low"], case_sensitive=False),
         default="normal",
-        help="Its place in the pool's queue.",
+        help="Its place in the pool's queue. Default: normal; for a batch, low.",
     ),
     click.option(
         "--timeout",

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _FILE = click.Path(path_type=Path, readable=False)
 _MOST_CHANGED_OPS = 8
 _SAVING = ("plan", "report", "html", "external_data", "weights_file")
+OUTPUT_NAMES = ("output", "why", *_SAVING)
 
 _OUTPUT_OPTIONS = (
     click.option(
@@ -45,7 +46,7 @@ def output_options(command: Command) -> Command:
     return command
 
 
-@click.command("compile")
+@click.command("compile", context_settings={"allow_extra_args": True})
 @click.argument("model", type=_FILE)
 @output_options
 @click.option("--dump-units", type=_FILE, metavar="DIR", help="Also write each unit as text IR.")
@@ -57,7 +58,7 @@ def output_options(command: Command) -> Command:
     type=click.IntRange(1),
     default=1,
     metavar="N",
-    help="Local processes, when there is no pool.",
+    help="Local processes, when there is no pool. Default: 1.",
 )
 @click.option(
     "--worker-wait",
@@ -84,6 +85,12 @@ def compile_command(
       graphpool compile model.onnx --html report.html --why
       graphpool compile model.onnx --pool redis://farm:6379/0 --session run-7
     """
+    if extra := click.get_current_context().args:
+        raise click.UsageError(
+            f"{extra[0]!r} is one argument too many. Name the output with -o, "
+            "or compile several models with `graphpool batch`."
+        )
+
     from graphpool.api.compiling import compile as compile_model
     from graphpool.cli.progress import progress_bar
     from graphpool.graphcore.formats.registry import default_output, format_of, require_writable_as

@@ -9,7 +9,7 @@ import click
 
 from graphpool.cli.common import json_option, pool_option, print_json, print_table, printable, warn
 from graphpool.cli.compile_options import compile_options
-from graphpool.cli.compiling import output_options, print_result
+from graphpool.cli.compiling import OUTPUT_NAMES, output_options, print_result
 from graphpool.cli.endings import tidy_on_sigterm
 from graphpool.cli.farm import required_pool
 from graphpool.cli.verifying import verify_options
@@ -62,6 +62,12 @@ def submit_command(model: Path, pool: str | None, as_json: bool, **options: Any)
         if parameter.name in for_later - {"workers", *(context.default_map or ())}:
             warn(f"warning: {parameter.opts[-1]} takes effect only if given to `graphpool result`")
     _warn_of_no_worker(job)
+
+
+# They are accepted so that `submit` can stand in for `compile`, but they do nothing here.
+for _option in submit_command.params:
+    if isinstance(_option, click.Option) and _option.name in (*OUTPUT_NAMES, "feeds"):
+        _option.hidden = True
 
 
 @click.command("status")

@@ -92,7 +92,7 @@ def list_command(pool: str | None, as_json: bool) -> None:
     print_table(("session", "space", "graphs", "blocks", "hbm", "rdma", "idle", "ttl"), rows)
 
 
-@session_command.command("history")
+@session_command.command("history", short_help="Show which graphs allocated and converted what.")
 @click.argument("session")
 @pool_option
 @json_option

@@ -47,7 +47,8 @@ def test_every_command_s_help_has_examples_that_parse():
 
 def test_the_overview_has_every_command_and_option():
     sources = "".join(path.read_text() for path in (PROJECT / "graphpool" / "cli").glob("*.py"))
-    assert set(re.findall(r'@click\.(?:command|group)\("(\w+)"\)', sources)) == MODULES.keys()
+    defined = set(re.findall(r'@click\.(?:command|group)\("(\w+)"', sources))
+    assert defined == {main.name, *MODULES}
     assert all(name in overview() for option in main.params for name in option.opts)
     assert run("--version").stdout == f"graphpool {version('graphpool')}\n"
 
@@ -173,3 +174,16 @@ def test_only_a_terminal_gets_progress_and_no_color_leaves_it_plain():
     assert "\x1b" not in on_a_terminal("cache", "stats", NO_COLOR="1")
     piped = run(*command)
     assert (piped.stderr, "\x1b" in piped.stdout) == ("", False)
+
+
+def test_the_habits_of_other_optimisers_get_the_right_command():
+    model = save("a.onnx")
+    assert "graphpool compile MODEL -o OUT" in run(model, "b.onnx", status=2).stderr
+    assert "Name the output with -o" in run("compile", model, "b.onnx", status=2).stderr
+    assert not Path("a.opt.onnx").exists()
+
+
+def test_submit_s_help_leaves_out_what_only_result_does():
+    assert "--verify" in run("submit", "--help").stdout
+    assert "--external-data" not in run("submit", "--help").stdout
+    assert "--external-data" in run("result", "--help").stdout

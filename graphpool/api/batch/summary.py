@@ -144,7 +144,7 @@ def read_summary(path: Path) -> list[ModelSummary]:
             json.loads, read_within(file, MAX_DOCUMENT_BYTES, "a baseline"), path
         )
     except OSError as error:
-        raise InputError(f"cannot read the baseline {path}: {error.strerror}") from error
+        raise InputError(f"cannot read the baseline {path}: {error.strerror}; {advice}") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({error}); {advice}") from error
     if not isinstance(document, dict) or not {"format", "models"} <= document.keys():
