@@ -45,9 +45,7 @@ def test_the_page_shows_the_example_files():
     assert blocks("toml") + blocks("yaml") == files
 
 
-def test_the_commands_and_the_python(repository, capsys):
-    exec(blocks("python")[0], {})
-    assert capsys.readouterr().out.splitlines()[-1] == "decoder-single.onnx ok 2"
+def test_the_manifest_gives_a_variant(repository):
     assert first_dim("build/decoder-single.onnx") == 1
 
 

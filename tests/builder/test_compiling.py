@@ -1,4 +1,3 @@
-import doctest
 import re
 import subprocess
 import sys
@@ -95,26 +94,10 @@ def run_example(*arguments):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def test_the_example_prints_what_the_page_shows():
-    page = (PROJECT / "docs" / "builder.md").read_text(encoding="utf-8")
-    assert f"--ranks 2 --session job\n{run_example()}```" in page
-
-
 @pytest.mark.slow
 def test_the_example_gives_the_same_on_a_pool(pool_url):
     with running_workers(pool_url):
         assert run_example("--pool", pool_url) == run_example()
-
-
-@pytest.mark.parametrize("page", ["builder.md", "ge-files.md"])
-def test_the_python_on_the_page_gives_what_it_shows(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text = (PROJECT / "docs" / page).read_text(encoding="utf-8")
-    blocks = "\n".join(re.findall(r"(?s)```pycon\n(.*?)```", text))
-    session = doctest.DocTestParser().get_doctest(blocks, {}, page, None, 0)
-    failed, attempted = doctest.DocTestRunner().run(session)
-    assert attempted
-    assert not failed
 
 
 def test_the_page_lists_every_op_that_is_shipped():

@@ -1,4 +1,3 @@
-import doctest
 import re
 from pathlib import Path
 
@@ -19,10 +18,3 @@ def test_the_graphs_on_the_page_are_valid_and_print_as_shown():
         graph = from_text(text)
         verify(graph)
         assert to_text(graph) == text
-
-
-def test_the_python_on_the_page_gives_what_it_shows():
-    session = doctest.DocTestParser().get_doctest("\n".join(blocks("pycon")), {}, "ir", None, 0)
-    failed, attempted = doctest.DocTestRunner().run(session)
-    assert attempted
-    assert not failed

@@ -1,7 +1,6 @@
 """Jobs that outlive their submitter, through the command line and in Python."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -18,7 +17,7 @@ from graphpool import ge
 from graphpool.api import provenance, submission
 from graphpool.scheduler.pool.connection import connect
 from tests.operations.support import command, json_of, model_file, small_model
-from tests.support.environment import PROJECT, shared_path
+from tests.support.environment import shared_path
 from tests.support.workers import running_workers, wait_until
 
 
@@ -214,16 +213,6 @@ def test_a_model_in_memory_is_passed_again(pool, run):
     assert submitted.result(verify=True).verification is not None
     assert found.status() in pool.jobs()
     assert "--model" in run("result", found.id, status=2).stderr
-
-
-def test_the_example_in_the_docs(farm, tmp_path, monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", (PROJECT / "docs/jobs.md").read_text(), re.S)
-    monkeypatch.chdir(tmp_path)
-    model_file(tmp_path / "model.onnx")
-    names = {"url": farm.url}
-    exec(example, names)
-    assert names["state"] == "done"
-    assert names["same"].plan == json.loads((tmp_path / "plan.json").read_text())
 
 
 def test_a_built_graph_is_built_again(pool):

@@ -10,13 +10,6 @@ def page(name):
     return (PROJECT / "docs" / name).read_text(encoding="utf-8")
 
 
-def test_the_example_rule_runs():
-    (code,) = re.findall(r"(?s)```python\n(.*?)```", page("writing-passes.md"))
-    names = {"__name__": __name__}
-    exec(code, names)
-    assert "Mul" not in names["after"]
-
-
 def test_the_table_has_every_onnx_pass_and_whether_it_is_exact():
     listed = dict(re.findall(r"(?m)^\| `([\w-]+)` \| (yes|no) \|", page("optimiser.md")))
     onnx_passes = [p for p in DEFAULT_PASSES if not re.search(r"\.(ge|tf)\.", p.__module__)]

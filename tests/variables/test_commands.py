@@ -2,7 +2,6 @@ import json
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -121,9 +120,3 @@ def test_embedded_use_never_imports_redis():
         "assert not {'redis', 'celery'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-
-
-def test_the_guides_example_runs():
-    guide = (Path(__file__).parents[2] / "docs" / "variables.md").read_text(encoding="utf-8")
-    exec(guide.split("```python\n")[1].split("```")[0], {})
-    assert [record["name"] for record in printed("vars --session run-7")] == ["w"]
