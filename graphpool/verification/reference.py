@@ -7,6 +7,7 @@ from pathlib import Path
 
 from graphpool.graphcore.errors import InputError
 from graphpool.graphcore.formats.onnx import OnnxSource
+from graphpool.graphcore.formats.onnx.conventions import FIRST_IR_WITH_DEFAULTS
 from graphpool.graphcore.formats.onnx.interface import type_fact
 from graphpool.graphcore.formats.onnx.loading import load_proto
 from graphpool.graphcore.formats.onnx.schema import pb
@@ -146,7 +147,7 @@ class Reference:
 def _interface_change(original: pb.ModelProto, compiled: pb.ModelProto) -> str | None:
     def declared(model: pb.ModelProto, side: str) -> list[pb.ValueInfoProto]:
         stored = {tensor.name for tensor in model.graph.initializer}
-        is_constant = original.ir_version < 4 and side == "input"  # Those cannot be fed.
+        is_constant = original.ir_version < FIRST_IR_WITH_DEFAULTS and side == "input"
         return [v for v in getattr(model.graph, side) if not (is_constant and v.name in stored)]
 
     for side in ("input", "output"):

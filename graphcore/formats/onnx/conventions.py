@@ -2,6 +2,9 @@
 
 from graphpool.graphcore.op_facts import ONNX
 
+FIRST_IR_WITH_DEFAULTS = 4
+"""From this IR version on, an input that is also an initializer may be fed."""
+
 SPARSE_INITIALIZER = "SparseInitializer"
 """The op type, in GE's domain, of a sparse initializer. Its `value` is withheld."""
 

@@ -9,6 +9,7 @@ from itertools import chain
 from graphpool.graphcore.errors import GraphError, InputError
 from graphpool.graphcore.formats.onnx import conventions
 from graphpool.graphcore.formats.onnx.constants import ConstantReader
+from graphpool.graphcore.formats.onnx.conventions import FIRST_IR_WITH_DEFAULTS
 from graphpool.graphcore.formats.onnx.functions import Inliner
 from graphpool.graphcore.formats.onnx.interface import type_fact, with_scalar_shape
 from graphpool.graphcore.formats.onnx.schema import pb
@@ -38,7 +39,6 @@ from graphpool.graphcore.limits import (
 )
 from graphpool.graphcore.op_facts import ONNX, UNKNOWN_OP
 
-_FIRST_IR_WITH_DEFAULTS = 4
 _GRAPH_TYPES = (pb.AttributeProto.GRAPH, pb.AttributeProto.GRAPHS)
 _WITH_BODIES = {"If", "Loop", "Scan", "SequenceMap"}
 _serialise = pb.AttributeProto.SerializeToString
@@ -55,7 +55,7 @@ class ModelReader:
         self.inliner = Inliner(source.proto)
         self.nodes = 0
         self.graph_names = NamePool()
-        self.has_defaults = source.proto.ir_version >= _FIRST_IR_WITH_DEFAULTS
+        self.has_defaults = source.proto.ir_version >= FIRST_IR_WITH_DEFAULTS
         self._descs: dict[Hashable, OpDesc] = {}
 
     def desc_of(self, node: pb.NodeProto, input_count: int, outputs: Sequence[str]) -> OpDesc:

@@ -19,6 +19,7 @@ from graphpool.api.result import Result
 from graphpool.api.submission import Submission, prepare_submission
 from graphpool.graphcore.errors import GraphpoolError, InputError, PoolError, UnknownNameError
 from graphpool.graphcore.formats.onnx import OnnxSource
+from graphpool.graphcore.formats.onnx.conventions import FIRST_IR_WITH_DEFAULTS
 from graphpool.graphcore.formats.onnx.interface import type_text
 from graphpool.graphcore.formats.registry import format_of, require_writable_as
 from graphpool.graphcore.formats.source import Source
@@ -28,8 +29,6 @@ from graphpool.scheduler.home import Outcome, Ticket
 
 if TYPE_CHECKING:
     from graphpool.scheduler.pool.client import PoolClient
-
-_FIRST_IR_WITH_DEFAULTS = 4
 
 _log = logging.getLogger("graphpool")
 
@@ -174,7 +173,7 @@ def _interface(source: Source) -> tuple[list[tuple[str, str]], list[tuple[str, s
     if not isinstance(source, OnnxSource):
         return source.declared_types()
     graph, sizes = source.proto.graph, source.interface
-    lists_constants = source.proto.ir_version < _FIRST_IR_WITH_DEFAULTS
+    lists_constants = source.proto.ir_version < FIRST_IR_WITH_DEFAULTS
     constants = {tensor.name for tensor in graph.initializer} if lists_constants else set()
     inputs = [sizes.fixed_input(value) for value in graph.input if value.name not in constants]
     return (
