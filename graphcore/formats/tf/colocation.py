@@ -34,7 +34,10 @@ def mend_colocation(nodes: Sequence[Message], originals: Sequence[Message]) -> N
     devices = {groups[name]: n.device for name, n in gone.items() if name in groups and n.device}
     leaders: dict[int, str] = {}
     for node in nodes:
-        group = groups.get(node.name)
+        # A node that a pass made has the ties of the one that it stands for.
+        group = next(
+            (groups[name] for name in (*_anchors(node), node.name) if name in groups), None
+        )
         if group in broken:
             if group not in leaders:
                 leaders[group] = node.name

@@ -14,7 +14,7 @@ from graphpool.graphcore.passes.tf.surgery import surgeries
 
 @dataclass(frozen=True)
 class Duplicates(Pass):
-    """Keep the first of pure nodes that agree in op, attributes, placement and every input.
+    """Keep the first of pure nodes or switches that agree in op, attributes, placement and inputs.
 
     Reads of a ref variable are never alike. Constants that are tied to different nodes are, if the
     ties ask for the same devices.
@@ -26,7 +26,7 @@ class Duplicates(Pass):
         for surgery in surgeries(rewriter):
             seen: dict[Hashable, Node] = {}
             devices = _devices_by_group(surgery.graph)
-            for node in surgery.candidates() if surgery.role != OPEN else ():
+            for node in surgery.candidates("Switch") if surgery.role != OPEN else ():
                 operands = node.in_data_peers()
                 inputs = frozenset(operands) if node.desc.traits.commutative else tuple(operands)
                 desc, extra = node.desc, node.desc.extra

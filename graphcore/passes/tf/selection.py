@@ -11,8 +11,18 @@ from graphpool.graphcore.passes.tf.duplicates import Duplicates
 from graphpool.graphcore.passes.tf.folding import FoldConstants, FoldShapes
 from graphpool.graphcore.passes.tf.hazards import writes_tensors_in_place
 from graphpool.graphcore.passes.tf.identities import Arithmetic, Identities
+from graphpool.graphcore.passes.tf.switches import ConstantSwitches
 
-_PASSES = (Prune, Identities, FoldConstants, FoldShapes, Arithmetic, Duplicates, ControlEdges)
+_PASSES = (
+    Prune,
+    ConstantSwitches,
+    Identities,
+    FoldConstants,
+    FoldShapes,
+    Arithmetic,
+    Duplicates,
+    ControlEdges,
+)
 
 
 def tensorflow_passes(root: Graph, chosen: Iterable[Pass]) -> list[Pass]:

@@ -38,13 +38,13 @@ class Surgery:
     def hazards(self) -> Hazards:
         return Hazards(self.graph)
 
-    def candidates(self) -> Iterator[Node]:
+    def candidates(self, *also: str) -> Iterator[Node]:
         """The nodes that compute nothing but their results. Attributes like `_tpu_replicate` are
         for a later compiler, which must find the node."""
         return (
             node
             for node in self.graph
-            if node.desc.traits.pure
+            if (node.desc.traits.pure or node.type in also)
             and not node.pinned
             and not any(name.startswith("_") for name in node.attrs)
         )
@@ -143,10 +143,11 @@ class Surgery:
         unlink(predecessor.out_control, node.in_control)
         self._rewriter.edits += 1
 
-    def erase(self, node: Node) -> None:
-        predecessors = node.in_nodes()
-        self.graph.remove(node)
-        self._rewriter.edits += 1
+    def erase(self, *nodes: Node) -> None:
+        predecessors = [other for node in nodes for other in node.in_nodes()]
+        for node in nodes:
+            self.graph.remove(node)
+        self._rewriter.edits += len(nodes)
         self._drop_unused(predecessors)
 
     def _drop_unused(self, nodes: list[Node]) -> None:

@@ -42,6 +42,14 @@ def conditional(tf, x):
     return descend(tf, tf.train.MomentumOptimizer(0.1, 0.9), tf.cond(is_even, counted, nested))
 
 
+def known_conditional(tf, x):
+    hidden, kernel = dense(tf, x, "a"), tf.get_variable("kernel", [WIDTH, WIDTH])
+    kept = tf.cond(tf.constant(True), lambda: tf.nn.dropout(hidden, rate=0.2), lambda: hidden)
+    is_wide = tf.shape(kept)[1] > WIDTH
+    mixed = tf.cond(is_wide, lambda: tf.tanh(kept @ kernel) * 2, lambda: kept @ kernel)
+    return descend(tf, tf.train.AdamOptimizer(0.1), mixed)
+
+
 def sparse_update(tf, x):
     table = tf.get_variable("table", [20, WIDTH])
     rows = tf.nn.embedding_lookup(table, tf.cast(tf.abs(x[:, :3]) * 5, tf.int32) % 20)
@@ -115,6 +123,7 @@ def one_function_twice(tf, x):
 MODELS = [
     adam,
     conditional,
+    known_conditional,
     sparse_update,
     sparse_adam,
     dropout,

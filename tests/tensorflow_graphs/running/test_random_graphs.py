@@ -51,6 +51,10 @@ class Program:
             with after(last):
                 return tf.cond(tf.reduce_sum(other) > 0, body, body)
 
+        def known_branch():
+            with after(last):
+                return tf.cond(tf.size(other) > random.choice([0, 9]), body, body)
+
         def trip(count, state):
             with after(state):
                 result = self.block([other, state], random.randrange(1, 4), depth + 1)[-1]
@@ -72,7 +76,7 @@ class Program:
             lambda: tf.fill(tf.shape_n([last, other])[1], 1.5),
             lambda: last + tf.random.uniform([2, 2], seed=1),
             *(update, read, constant),
-            *((branch, branch, loop) if depth < 2 else ()),
+            *((branch, branch, known_branch, loop) if depth < 2 else ()),
         ]
         return random.choice(choices)()
 
