@@ -14,7 +14,8 @@ help: ## List the targets
 demo: $(VENV)/runtime.installed ## Generate a 24-layer decoder in build/demo and compile it
 	$(BIN)/python -m examples.transformer build/demo/decoder.onnx
 	GRAPHPOOL_HOME=build/demo/home $(BIN)/graphpool compile build/demo/decoder.onnx \
-		-o build/demo/decoder.opt.onnx --plan build/demo/plan.json
+		-o build/demo/decoder.opt.onnx --max-dim batch=1 --max-dim sequence=128 \
+		--plan build/demo/plan.json
 
 test: $(VENV)/dev.installed ## Run the tests; ARGS="-k fold" goes to pytest
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)

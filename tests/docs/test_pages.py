@@ -1,5 +1,6 @@
 """What the pages link to, and the commands, options and variables that they name, all exist."""
 
+import pkgutil
 import re
 from urllib.parse import urlsplit
 
@@ -21,6 +22,10 @@ OF_OTHER_PROGRAMS = {
     "verify.md": {"--motifs"},
 }
 """Options that a page names without their program; None where most of them are not ours."""
+
+PACKAGES = ("graphpool", "graphcore", "scheduler", "worker", "proto")
+FOLDERS = (*PACKAGES, "tests", "examples", "benchmarks", "deploy", "docs")
+STATE_FILES = ("graphpool.lock", "graphpool.sqlite")
 
 each_page = pytest.mark.parametrize("source", PAGES, ids=str)
 
@@ -84,7 +89,15 @@ def test_make_targets_exist():
 
 
 def test_the_variables_are_those_that_the_code_reads():
-    folders = ("graphpool", "graphcore", "scheduler", "worker")
-    code = "".join(p.read_text("utf-8") for f in folders for p in (PROJECT / f).rglob("*.py"))
+    code = "".join(p.read_text("utf-8") for f in PACKAGES for p in (PROJECT / f).rglob("*.py"))
     variable = re.compile(r"\bGRAPHPOOL_[A-Z_]+")
     assert set(variable.findall(page("command-line.md").text)) == set(variable.findall(code))
+
+
+@each_page
+def test_the_source_files_and_modules_that_it_names_exist(source):
+    for span in source.code_spans:
+        if re.fullmatch(rf"({'|'.join(FOLDERS)})/[\w/.-]*", span):
+            assert (PROJECT / span).exists(), span
+        elif re.fullmatch(r"graphpool(\.\w+)+", span) and span not in STATE_FILES:
+            assert pkgutil.resolve_name(span), span
