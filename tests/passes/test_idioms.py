@@ -221,3 +221,8 @@ def test_a_scan_result_keeps_the_rank_that_it_had_from_a_removed_node():
         y, z = Scan(x, x) <num_scan_inputs = 1, body = s (float[3,2] p, float[2] q)
             => (float[3,2] r, float[] t) { r = Identity(v) t = Abs(r) }> }"""
     compiled(parse(text), [{"x": np.ones((3, 2), np.float32), "n": np.array(2)}])
+
+
+def test_clamps_that_leave_only_zero_keep_its_sign():
+    model = parse("g (float[2] x) => (float[2] y) <float m = {-1}> { r = Min(m, x) y = Relu(r) }")
+    assert "Clip" not in ops(compiled(model, [{"x": np.float32([-0.0, 0.0])}]))

@@ -53,6 +53,8 @@ class Clamps(Fusion):
         if not (outer and first and inner and dtype and may_fuse(rewriter, first, node)):
             return
         low, high = outer.of(inner.low), outer.of(inner.high)
+        if low == high == 0 and dtype in FLOATS:
+            return  # The chain gives one zero, and a Clip would let the other through.
         if (low, high) == inner[1:]:
             rewriter.replace(node.outputs[0], first.outputs[0])
         elif node.type == "Relu" and (low, high) == outer[1:]:
