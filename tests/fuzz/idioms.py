@@ -104,6 +104,8 @@ def filled_like(b):
     fill = fill if fill.dtype == x.dtype else cast(b, fill, x.dtype)
     fill = b.binary("Mul", fill, b.choice(-2, 0)) if b.chance(0.3) else fill
     if b.chance(0.3):
+        if x.dtype in FLOATS:  # onnxruntime's Where loses the sign of a zero that it selects.
+            x, fill = b.op("Abs", x), b.op("Abs", fill)
         operands = b.like("bool", x.shape), *b.random.sample([x, fill], 2)
         return b.op("Where", *operands, dtype=x.dtype, shape=broadcast(x.shape, fill.shape))
     extremes = ("Max", "Min") * (b.opset >= 12)
