@@ -42,13 +42,16 @@ class Stores:
         for writer in self._writers.get(reader, ()):
             written = fact_of(writer.operand(_WRITTEN_OPERAND[writer.type]))
             is_batch = writer.type == "TensorArrayScatterV3"
-            items.append(Fact(None, written.shape and written.shape[is_batch:]))
-        shape = reduce(join, items or [UNKNOWN]).shape
+            items.append(Fact(None, written.shape and written.shape[1:]) if is_batch else written)
+        item, dtype = reduce(join, items or [UNKNOWN]), reader.outputs[0].fact.dtype
+        if reader.type == "StackPopV2" and item.dtype is dtype and item.elements:
+            return item  # A gradient keeps shapes there.
+        shape = item.shape
         if shape is None and reader in self._makers:
             shape = stated_shape(self._makers[reader].attrs.get("element_shape"))
         if shape is not None and reader.type == "TensorArrayGatherV3":
             shape = (*(fact_of(reader.operand(1)).shape or (None,))[:1], *shape)
-        return Fact(reader.outputs[0].fact.dtype, shape)
+        return Fact(dtype, shape)
 
 
 def _users(handles: list[OutAnchor]) -> list[Node]:

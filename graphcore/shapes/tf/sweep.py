@@ -16,6 +16,7 @@ from graphpool.graphcore.shapes.dims import symbols_of
 from graphpool.graphcore.shapes.facts import UNKNOWN, Fact, join, map_exprs
 from graphpool.graphcore.shapes.inference import Inference
 from graphpool.graphcore.shapes.tf.layout import without_contents
+from graphpool.graphcore.shapes.tf.lists import Lists
 from graphpool.graphcore.shapes.tf.stores import READERS, Stores
 
 _SWEEPS = 8
@@ -42,14 +43,16 @@ class _Sweep:
         self._stores = {graph: Stores(graph) for graph in root.all_graphs()}
         self._fed = {n: inference.infer(n.desc, ()) for n in root.nodes() if n.desc.traits.data}
         self._first_inner_symbol = inference.next_symbol
+        self._lists = Lists(() if for_rewriting else root.all_nodes(), self._on_every_trip)
 
     def run(self) -> bool:
         self._is_settled = True
         for node in self._root.all_nodes():
             for value in node.outputs:
                 value.fact = UNKNOWN
+        self._lists.start_sweep()
         self._visit(self._root, ())
-        return self._is_settled
+        return self._is_settled and self._lists.is_settled
 
     def _visit(self, graph: Graph | None, arguments: Sequence[Fact]) -> list[Fact]:
         """Returns the facts of a function's results."""
@@ -75,6 +78,10 @@ class _Sweep:
                 value.fact = fact
             if node.pinned or traits.variable or node.type in READERS:
                 self._qualify(node)
+            if self.trusts_loops and not self._for_rewriting:
+                if item := self._lists.read(node):
+                    node.outputs[-1].fact = self._inference.freshen(item)
+                self._lists.note(node)
             if traits.sink:
                 results = list(inputs)
         for node in loops:
@@ -98,7 +105,8 @@ class _Sweep:
     def _on_every_trip(self, value: OutAnchor | None) -> Fact:
         """Only the placeholders' symbols are sure to mean the same size all through a run."""
         first = self._first_inner_symbol
-        fact = without_contents(value.fact) if value else UNKNOWN
+        fact = value.fact if value else UNKNOWN
+        fact = without_contents(fact) if self._for_rewriting else fact
         return map_exprs(fact, lambda dim: dim if max(symbols_of(dim)) < first else None)
 
     def _merge(self, node: Node) -> Fact:

@@ -83,6 +83,20 @@ def nested_loops(tf, x):
     return descend(tf, tf.train.GradientDescentOptimizer(0.1), state)
 
 
+def recurrent(tf, x):
+    """Its gradient keeps both activations and their shapes in lists, or in stacks."""
+    rows = tf.TensorArray(tf.float32, 3).unstack(tf.stack([x, x * 2, -x]))
+    kernel, gain = tf.get_variable("kernel", [WIDTH, WIDTH]), tf.get_variable("gain", [WIDTH])
+
+    def step(index, state, outputs):
+        state = tf.tanh(state @ kernel + rows.read(index) * gain) * tf.sigmoid(state)
+        return index + 1, state, outputs.write(index, state)
+
+    start = [0, tf.zeros([tf.shape(x)[0], WIDTH]), tf.TensorArray(tf.float32, 3)]
+    outputs = tf.while_loop(lambda index, *_: index < 3, step, start)[2]
+    return descend(tf, tf.train.AdamOptimizer(0.1), outputs.stack())
+
+
 def convolutions(tf, x):
     image = tf.tile(tf.reshape(x, [-1, 2, 4, 1]), [1, 4, 2, 2])
     image = tf.nn.conv2d(image, tf.get_variable("filter", [3, 3, 2, 4]), 1, "SAME")
@@ -128,6 +142,7 @@ MODELS = [
     sparse_adam,
     dropout,
     nested_loops,
+    recurrent,
     convolutions,
     attention,
     two_devices,
