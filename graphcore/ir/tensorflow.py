@@ -6,7 +6,7 @@ from itertools import count
 
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.attrs import Attrs
-from graphpool.graphcore.ir.descs import UNTYPED_TENSOR, OpDesc, Port
+from graphpool.graphcore.ir.descs import UNTYPED_TENSOR, OpDesc, Port, TensorDesc
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.ir.tensors import Constant
@@ -47,6 +47,14 @@ def const_op(value: Constant, placement: Attrs) -> OpDesc:
 def call_arguments(node: Node) -> list[OutAnchor]:
     """What a node hands to its functions: all but the operand that picks a branch."""
     return node.in_data_peers()[node.desc.traits.control in ("if", "case") :]
+
+
+def batch_shapes(desc: OpDesc) -> list[TensorDesc]:
+    """What an op that reads a dataset's iterator states of its outputs. Empty for other ops."""
+    stated = desc.attrs.get("output_shapes")
+    if desc.type not in ("IteratorGetNext", "IteratorGetNextSync") or not isinstance(stated, tuple):
+        return []
+    return [item for item in stated if isinstance(item, TensorDesc)]
 
 
 def variable_name(node: Node) -> str:

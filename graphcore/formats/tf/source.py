@@ -1,6 +1,7 @@
 """A TensorFlow graph that has been read."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from graphpool.graphcore.formats.tf.writer import Writer
 from graphpool.graphcore.formats.weights import WeightStore
 from graphpool.graphcore.ir.descs import UNKNOWN_RANK, OpDesc, TensorDesc
 from graphpool.graphcore.ir.flat import FlatModel
+from graphpool.graphcore.ir.tensorflow import batch_shapes
 
 
 @dataclass
@@ -40,10 +42,16 @@ class TensorFlowSource:
         return [(name, _type_text(desc)) for name, desc in nodes if _is_fed(desc)], []
 
     def placeholder_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of those whose rank is known, with -1 for a dynamic dim."""
-        nodes = zip(self.model.root.names, self.model.root.descs, strict=True)
+        """Of those whose rank is known, with -1 for a dynamic dim.
+
+        A read of an iterator counts as one, which is dynamic wherever any of its outputs is.
+        """
+        nodes = list(zip(self.model.root.names, self.model.root.descs, strict=True))
         stated = {name: desc.attrs.get("shape") for name, desc in nodes if _is_fed(desc)}
         shapes = {name: s.shape for name, s in stated.items() if isinstance(s, TensorDesc)}
+        for name, desc in nodes:
+            if ranked := [item.shape for item in batch_shapes(desc) if item.shape != UNKNOWN_RANK]:
+                shapes[name] = tuple(map(min, zip_longest(*ranked, fillvalue=0)))
         return {name: shape for name, shape in shapes.items() if shape != UNKNOWN_RANK}
 
     def withheld_bytes(self, slot: int) -> bytes:

@@ -25,13 +25,14 @@ _PICKERS = {"DynamicPartition": 1, "ListDiff": 0, "Unique": 0, "UniqueWithCounts
 def largest_sizes(
     root: Graph, max_shapes: Mapping[str, Sequence[int | None]]
 ) -> dict[OutAnchor, int]:
-    """For those that have a bound. `max_shapes` limits some axes of some placeholders."""
+    """For those that have a bound. `max_shapes` limits axes of placeholders and iterators."""
     annotate_model(root, Inference(0), for_rewriting=False)
     bounds = _Bounds()
     sizes: dict[OutAnchor, int] = {}
     for node in _after_their_functions(root):
-        if (node.desc.traits.data or node.desc.traits.fed) and node.graph is root:
-            bounds.limit(node.outputs[0], max_shapes.get(node.name, ()))
+        if node.graph is root and node.name in max_shapes:
+            for value in node.outputs:
+                bounds.limit(value, max_shapes[node.name])
         elif node.type in _PICKERS and (picked := node.operand(_PICKERS[node.type])):
             for value in node.outputs:
                 bounds.limit(value, [bounds.elements(picked.fact)])

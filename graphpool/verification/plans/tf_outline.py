@@ -1,6 +1,6 @@
 """The outline of a TensorFlow graph. Sizes are inferred at the plan's largest feeds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -11,7 +11,7 @@ from graphpool.graphcore.ir.dtypes import DType
 from graphpool.graphcore.ir.frames import frames_of
 from graphpool.graphcore.ir.graph import Graph
 from graphpool.graphcore.ir.node import Node
-from graphpool.graphcore.ir.tensorflow import call_arguments, variable_name
+from graphpool.graphcore.ir.tensorflow import batch_shapes, call_arguments, variable_name
 from graphpool.graphcore.op_facts import UNKNOWN_OP
 from graphpool.graphcore.shapes.inference import Inference
 from graphpool.graphcore.shapes.tf.sweep import annotate_model
@@ -24,15 +24,21 @@ def tf_outline(root: Graph, weights: WeightStore, plan: Plan) -> Outline:
     for name, largest in plan.arena.max_shapes.items():
         node = root.find(name)
         if node is not None and isinstance(stated := node.attrs.get("shape"), TensorDesc):
-            pairs = zip(stated.shape, [*largest, *[None] * len(stated.shape)], strict=False)
-            shape = tuple(most if dim == -1 and most is not None else dim for dim, most in pairs)
-            node.set_attrs(shape=replace(stated, shape=shape))
+            node.set_attrs(shape=_at_most(stated, largest))
+        elif node is not None and (batch := batch_shapes(node.desc)):
+            node.set_attrs(output_shapes=tuple(_at_most(item, largest) for item in batch))
     annotate_model(root, Inference(0), for_rewriting=False)
     body = _Reader(weights).body(root)
     fetched = set(plan.arena.fetched)
     made = (*body.inputs, *(value for op in body.ops for value in op.writes))
     body.results += [value for value in made if value.name in fetched]
     return Outline(body, 64)
+
+
+def _at_most(stated: TensorDesc, largest: Sequence[int | None]) -> TensorDesc:
+    pairs = zip(stated.shape, [*largest, *[None] * len(stated.shape)], strict=False)
+    shape = tuple(most if dim == -1 and most is not None else dim for dim, most in pairs)
+    return replace(stated, shape=shape)
 
 
 class _Reader:

@@ -119,3 +119,19 @@ def test_a_loop_whose_state_grows_is_not_taken_for_static(tf, style):
     _, rows, total = tf.while_loop(lambda i, *_: i < 3, grow, start, shapes)
     calls = [([tf.shape(rows).name, total.name], {"x:0": np.ones((1, 3))})]
     compiled_alike(tf, tf.get_default_graph().as_graph_def(), calls)
+
+
+def test_the_batches_of_a_dataset_are_planned_up_to_a_limit(tf):
+    rows = np.eye(80, 16, dtype=np.float32)
+    batches = tf.data.Dataset.from_tensor_slices((rows, rows[:, 0])).batch(32)
+    x, labels = tf.data.make_one_shot_iterator(batches).get_next("next")
+    tf.multiply(x, labels[:, None], "y")
+    graph_def, calls = tf.get_default_graph().as_graph_def(), [(["y:0"], {})] * 3
+    assert "y:0" in compiled_alike(tf, graph_def, calls).plan["arena"]["unplanned"]
+
+    result = compiled_alike(tf, graph_def, calls, max_dims={"next:0": 32})
+    places = {item["name"]: item for item in result.plan["arena"]["tensors"]}
+    assert [places[name]["size"] for name in ("next:0", "next:1", "y:0")] == [2048, 128, 2048]
+    places["next:1"]["size"] = 64
+    with pytest.raises(graphpool.VerificationError, match="takes 128 bytes"):
+        graphpool.verify(graph_def, result.to_proto(), plan=result.plan)
