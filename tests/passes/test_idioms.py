@@ -226,3 +226,12 @@ def test_a_scan_result_keeps_the_rank_that_it_had_from_a_removed_node():
 def test_clamps_that_leave_only_zero_keep_its_sign():
     model = parse("g (float[2] x) => (float[2] y) <float m = {-1}> { r = Min(m, x) y = Relu(r) }")
     assert "Clip" not in ops(compiled(model, [{"x": np.float32([-0.0, 0.0])}]))
+
+
+def test_a_constant_that_a_body_shares_stands_before_the_body():
+    text = """g (float[2,2] x, bool c) => (float[?,?] y) {
+        v = If(c) <then_branch = t () => (float[?,?] a) { a = ReduceMean<axes=[1]>(x) },
+                   else_branch = e () => (float[?,?] b) { b = Neg(x) }>
+        y = ReduceMax<axes=[1]>(v) }"""
+    result = graphpool.compile(parse(text, 13), opset=18, split=False)
+    onnx.checker.check_model(result.to_proto())

@@ -36,6 +36,7 @@ def finish(root: Graph) -> None:
     _hoist_shared_weights(root)
     root_pool = NamePool()
     scopes: dict[Graph, tuple[NamePool, ChainMap[_Identity, OutAnchor]]] = {}
+    shared: set[Node] = set()
     for graph in root.all_graphs():
         if graph.parent_graph is None:
             pool, visible = root_pool, ChainMap[_Identity, OutAnchor]()
@@ -43,13 +44,14 @@ def finish(root: Graph) -> None:
             outer_pool, outer_visible = scopes[graph.parent_graph]
             pool, visible = NamePool(outer_pool), outer_visible.new_child()
         scopes[graph] = pool, visible
-        borrowed = _share_constants(graph, visible)
+        borrowed = _share_constants(graph, visible, shared)
         fixed = _name_results(graph, borrowed)
         _name_values(graph, pool, fixed, borrowed)
         # The plan lists initializers by name, so not even sibling graphs may share one.
         root_pool.reserve(value.name for value in visible.maps[0].values())
         _name_nodes(graph)
         _record_result_types(graph)
+    _put_first({node for node in shared if not node.desc.traits.static_memory})
     # ONNX's own inference may count one window more there than runtimes do, and would object.
     if VALUE_INFO in root.attrs and not any(n.attrs.get("ceil_mode") for n in root.all_nodes()):
         _record_value_info(root)
@@ -108,9 +110,10 @@ def _hoist_shared_weights(root: Graph) -> None:
 
 
 def _share_constants(
-    graph: Graph, visible: ChainMap[_Identity, OutAnchor]
+    graph: Graph, visible: ChainMap[_Identity, OutAnchor], shared: set[Node]
 ) -> dict[OutAnchor, OutAnchor]:
-    """Drop the copies of constants. Returns the outer value behind each stand-in of the graph."""
+    """Drop the copies of constants, and add to `shared` those that stay and may now stand behind a
+    reader. Returns the outer value behind each stand-in of the graph."""
     borrowed = {}
     as_nodes = graph.root.attrs.get(NO_NEW_INITIALIZERS)
     for node in sorted(graph.nodes(), key=lambda node: not node.pinned):
@@ -124,7 +127,10 @@ def _share_constants(
             elif first.node.graph is graph:
                 value.replace_uses(first)
                 graph.remove(node)
+                if first.node.pinned:
+                    shared.add(first.node)
             else:
+                shared.add(first.node)
                 node.desc = replace(node.desc, type="Data", attrs=Attrs({OUTER_CONSTANT: True}))
                 borrowed[value] = first
         elif graph.parent_node is not None and PARENT_INDEX in node.attrs:
@@ -132,6 +138,14 @@ def _share_constants(
             assert captured is not None
             borrowed[node.outputs[0]] = captured
     return borrowed
+
+
+def _put_first(constants: set[Node]) -> None:
+    """A Constant node, unlike an initializer, must stand before whatever reads it."""
+    for graph in {node.graph for node in constants}:
+        nodes = graph.nodes()
+        others = (node for node in nodes if node not in constants)
+        graph.move([node for node in nodes if node in constants], before=next(others))
 
 
 def _name_results(graph: Graph, borrowed: dict[OutAnchor, OutAnchor]) -> set[OutAnchor]:
