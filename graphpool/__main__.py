@@ -19,6 +19,8 @@ def main() -> None:
     # Our parallelism is in processes. Left alone, numpy starts a spinning thread on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    if sys.argv[1:2] == ["compile"]:
+        gc.disable()  # What one compile builds is needed until it exits, bar its units.
     try:
         from graphpool.cli import main as run_command
 

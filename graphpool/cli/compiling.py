@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -102,6 +103,8 @@ def compile_command(
         from graphpool.api.units import write_units
 
         write_units(model, dump_units, options)
+    if options["verify"]:
+        gc.enable()  # Looking for a faulty pass compiles the model many times over.
     options["verify_plan"] = options["verify"] and saving["plan"] is not None
     with tidy_on_sigterm(), progress_bar(model.name) as on_progress:
         result = compile_model(model, on_progress=on_progress, **options)

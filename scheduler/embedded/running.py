@@ -48,10 +48,13 @@ class _Awaited(dict[str, bytes]):
 
     def __missing__(self, key: str) -> bytes:
         while key not in self:
-            self.update([next(self._arrivals)])
+            self.receive()
+        return self[key]
+
+    def receive(self) -> None:
+        self.update([next(self._arrivals)])
         if len(self) == self._count:
             self.update(self._arrivals)  # None is left: this ends the stage, and fills the cache.
-        return self[key]
 
 
 class _Run:
@@ -117,6 +120,8 @@ class _Run:
             results = _Awaited(arrivals, len(units))
             if self._workers == 1 or not units:
                 results.update(arrivals)
+            else:
+                results.receive()  # So that they are at work while the link reads the model.
             linked = stages.link(job, layout, results, self._search)
         self._count_towards("link")
         return linked.result

@@ -12,6 +12,7 @@ from graphpool.scheduler.searching import run_search
 from graphpool.scheduler.stages import compile_unit
 
 _BATCHES_PER_WORKER = 32
+_TASKS_PER_COLLECTION = 8
 
 Done: TypeAlias = tuple[str, bytes, TaskRun]
 """A task's key, its result, and where and when that was made."""
@@ -30,7 +31,10 @@ def _run(
 ) -> Iterator[Done]:
     workers = min(workers, len(tasks))
     if workers <= 1:
-        yield from map(perform, tasks.items())
+        for count, task in enumerate(tasks.items(), 1):
+            yield perform(task)
+            if count % _TASKS_PER_COLLECTION == 0 and not gc.isenabled():
+                gc.collect(0)  # A finished unit's graph is full of cycles.
         return
 
     import multiprocessing
