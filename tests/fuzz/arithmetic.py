@@ -63,6 +63,16 @@ def binary(b):
     return x
 
 
+@motif(4)
+def nearly_neutral(b):
+    """Of a fresh input, so that its zeros, infinities and NaN get there."""
+    like = b.pick(FLOATS)
+    x = b.input(like.dtype, like.shape)
+    op_type = b.choice("Add", "Add", "Sub", "Mul", "Div")
+    numbers = (0.0, -0.0) if op_type in ("Add", "Sub") else (1.0, -1.0, 0.0)
+    return b.binary(op_type, x, b.choice(*numbers), swap=True)
+
+
 @motif(1)
 def power(b):
     x = b.pick(FLOATS)

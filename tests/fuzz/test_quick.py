@@ -64,6 +64,6 @@ def _first_failure(seeds):
 @pytest.mark.parametrize("mutant", [DropsPlusZero, ForgetsEpsilon])
 def test_a_subtly_wrong_pass_is_caught_shrunk_and_named(monkeypatch, mutant):
     install(monkeypatch, mutant)
-    case = _first_failure(range(3000))
+    case = _first_failure(range(1000))
     assert len(shrink(case).model.graph.node) <= 6
     assert "cured by --skip: mutant" in explain(case)

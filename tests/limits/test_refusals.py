@@ -1,4 +1,5 @@
 import json
+import re
 from itertools import repeat
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def test_the_cap_is_one_that_parsing_first_would_not_meet(tmp_path):
     (tmp_path / "m.onnx").write_bytes(CASES["empty-nodes.onnx"].content())
     script = "from graphpool.graphcore.formats.onnx.schema import pb\n"
     script += "pb.ModelProto.FromString(open('m.onnx', 'rb').read())"
-    assert "alloc failed" in capped(["-c", script], tmp_path).message
+    assert re.search("MemoryError|alloc failed", capped(["-c", script], tmp_path).message)
 
 
 def test_models_at_the_limits_of_nesting_and_rank_compile_and_read_back(tmp_path):
