@@ -118,11 +118,12 @@ def reduce_extremum(desc: OpDesc, x: Operand, axes: Operand | None = None) -> Co
     reduction = _Reduction(desc, x, axes)
     require(reduction.length)
     x.avoid(lambda values: np.isnan(values) | negative_zero(values))
-    choose = np.max if desc.type == "ReduceMax" else np.min
+    find = np.argmax if desc.type == "ReduceMax" else np.argmin
 
     def compute() -> Array:
-        # Adding 0 turns -0 into +0: which of the two numpy picks varies by CPU.
-        result = choose(reduction.rows(), axis=-1) + np.zeros((), dtype.value)
+        # Of -0 and +0 this takes the first. Which of them `np.max` picks varies by CPU.
+        rows = reduction.rows()
+        result = np.take_along_axis(rows, find(rows, axis=-1, keepdims=True), axis=-1)
         return rounded(result, dtype).reshape(reduction.shape)
 
     return compute

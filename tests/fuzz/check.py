@@ -94,7 +94,8 @@ def check(case, runs=None):
         return verdict
     try:
         verdict.fault = "inference"
-        _check_facts(case.model, runs)
+        runs = _check_facts(case.model, runs)
+        verdict.runs = len(runs)
         verdict.fault = "compile"
         with _noting_float_folds() as folded:
             verdict.compiled, verdict.rewrites = compile_case(case)
@@ -125,10 +126,20 @@ def _runtime_may_round(case):
 
 
 def _check_facts(model, runs):
+    """Returns the runs whose results are defined."""
     with suppress(*REFUSALS):  # The oracle drops declared shapes, which a Scan may not run without.
         oracle = Oracle(model)
-        for feed, _ in runs:
-            oracle.check(feed)
+        return [run for run in runs if not _has_gaps(model, oracle.check(run[0]))]
+    return runs
+
+
+def _has_gaps(model, values):
+    """Onnxruntime joins an empty operand of the wrong shape, and leaves its place unwritten."""
+    return any(
+        sum(values[name].size for name in node.input) != values[node.output[0]].size
+        for node in model.graph.node
+        if node.op_type == "Concat" and all(name in values for name in node.input)
+    )
 
 
 def _dims_of(value):

@@ -235,3 +235,12 @@ def test_a_constant_that_a_body_shares_stands_before_the_body():
         y = ReduceMax<axes=[1]>(v) }"""
     result = graphpool.compile(parse(text, 13), opset=18, split=False)
     onnx.checker.check_model(result.to_proto())
+
+
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin"])
+def test_the_extreme_of_a_weight_of_negative_zeros_is_one(op):
+    model = parse(f"g () => (float[1,3] y) {{ y = {op}<axes=[0]>(w) }}", 13)
+    zeros = np.full((40, 3), -0.0, np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(zeros, "w"))
+    (folded,) = graphpool.compile(model).to_proto().graph.initializer
+    assert onnx.numpy_helper.to_array(folded).tobytes() == zeros[0].tobytes()

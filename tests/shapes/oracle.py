@@ -52,13 +52,15 @@ class Oracle:
         self._session = onnxruntime.InferenceSession(exposed.SerializeToString(), options)
 
     def check(self, feed):
-        results = self._session.run(self._names, feed)
+        """Returns every value by name."""
+        values = feed | dict(zip(self._names, self._session.run(self._names, feed), strict=True))
         sizes = {}
-        for name, actual in (*feed.items(), *zip(self._names, results, strict=True)):
+        for name, actual in values.items():
             try:
                 _check(self.facts[name], actual, sizes)
             except AssertionError as error:
                 raise AssertionError(f"{name}: {self.facts[name]} with {sizes}: {error}") from None
+        return values
 
 
 def _check(fact, actual, sizes):
