@@ -47,6 +47,8 @@ class Policy:
     """The most submissions that one reserve task answers."""
     crowd_pause: float = 0.2
     """A crowd's reserve tasks start this far apart, so that ranks that trickle in share them."""
+    crowd_longest_pause: float = 1.0
+    """The pause doubles up to this for as long as they keep coming."""
 
 
 POLICY = Policy()

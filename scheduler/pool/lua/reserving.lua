@@ -24,10 +24,17 @@ function ops.gather_ranks(token, task)
   if not tasks.is_held_by(task, token) then return {} end
   local door, ids = call('HGET', tasks.key(task), 'door'), tasks.waiters(task)
   if door and call('GET', door) == task then
-    local pause = call('PTTL', door .. ':served')
-    if pause > 0 and #ids < POLICY.crowd_ranks then return pause end
+    local served = door .. ':served'
+    local left = call('PTTL', served)
+    if left > 0 and #ids < POLICY.crowd_ranks then
+      call('HSET', tasks.key(task), 'paused', call('GET', served))
+      return left
+    end
+    local doubled = 2 * (call('HGET', tasks.key(task), 'paused') or 0)
+    local pause = math.max(POLICY.crowd_pause * 1000,
+      math.min(doubled, POLICY.crowd_longest_pause * 1000))
     call('DEL', door)
-    call('SET', door .. ':served', 1, 'PX', int(POLICY.crowd_pause * 1000))
+    call('SET', served, int(pause), 'PX', int(pause))
   end
   local found = {}
   for index, id in ipairs(ids) do
