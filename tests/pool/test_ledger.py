@@ -4,6 +4,7 @@ import random
 import time
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import fakeredis
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from graphpool.graphcore.errors import CompileError, InputError, PoolError, ReservationError
 from graphpool.proto.variables import Requests, SessionOptions
 from graphpool.scheduler.home import Progress, Ticket
-from graphpool.scheduler.pool import blobs, connection, ledger, policy
+from graphpool.scheduler.pool import attempt, blobs, connection, ledger, policy
 from graphpool.scheduler.pool.attempt import abort, claim
 from graphpool.scheduler.pool.client import PoolClient, ResultGoneError
 from graphpool.scheduler.pool.policy import POLICY
@@ -516,6 +517,32 @@ def test_a_crowd_that_keeps_crashing_fails_alone(client, hand, submit_rank):
     late = submit_rank(2)
     hand.settle()
     assert outcome(client, late).grant.session == "s"
+
+
+@pytest.fixture
+def long_pauses(monkeypatch):
+    """Ask for it first: a ledger takes the policy when it is made."""
+    monkeypatch.setattr(policy, "POLICY", replace(POLICY, crowd_pause=100, crowd_longest_pause=300))
+    monkeypatch.setattr(ledger, "_source", ledger._source.__wrapped__)
+
+
+def test_the_pause_grows_only_while_ranks_keep_arriving(
+    long_pauses, hand, submit_rank, monkeypatch
+):
+    def end_pause(_seconds=None):
+        hand.redis.delete(*hand.redis.keys(hand.key("crowd:*:served")))
+
+    def pause_after(rank):
+        submit_rank(rank)
+        hand.settle()
+        (served,) = hand.redis.keys(hand.key("crowd:*:served"))
+        return int(hand.redis.get(served)) // 1000
+
+    clock = SimpleNamespace(sleep=end_pause, monotonic=time.monotonic)
+    monkeypatch.setattr(attempt, "time", clock)
+    assert [pause_after(rank) for rank in range(4)] == [100, 200, 300, 300]
+    end_pause()
+    assert pause_after(4) == 100
 
 
 @pytest.fixture
