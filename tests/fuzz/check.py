@@ -102,7 +102,7 @@ def check(case, runs=None):
         verdict.fault = "interface"
         _check_interface(case, verdict.compiled)
         verdict.fault = "checker"
-        onnx.checker.check_model(verdict.compiled, full_check=True)
+        onnx.checker.check_model(verdict.compiled, full_check=_is_as_declared(case.model, runs))
         verdict.fault = "load"
         session = session_for(verdict.compiled)
         fused = bool(inexact_passes() & verdict.rewrites.keys())
@@ -139,6 +139,17 @@ def _has_gaps(model, values):
         sum(values[name].size for name in node.input) != values[node.output[0]].size
         for node in model.graph.node
         if node.op_type == "Concat" and all(name in values for name in node.input)
+    )
+
+
+def _is_as_declared(model, runs):
+    """A wrong size on an output is kept, and ONNX's inference may see it only once we simplify."""
+    return all(
+        dim.dim_value == size
+        for _, results in runs
+        for output, array in zip(model.graph.output, results, strict=True)
+        for dim, size in zip(_dims_of(output), array.shape, strict=False)
+        if dim.HasField("dim_value")
     )
 
 

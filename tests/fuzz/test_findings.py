@@ -27,6 +27,16 @@ _FINDINGS = {
         }""",
         {"x": _X},
     ),
+    "a Concat of nothing but empty operands has the other dims of the first": (
+        18,
+        """(float[0, n] a, float[m, 3] b) => (float[?, ?] y) { y = Concat<axis = 0>(a, b) }""",
+        {"a": _X[:0, :2], "b": _X[:0]},
+    ),
+    "a model declares an output size that it does not return": (
+        18,
+        """(float[2, 3] x) => (float[?, 1] y) { size = Shape(x)  y = Reshape(x, size) }""",
+        {"x": _X},
+    ),
 }
 
 

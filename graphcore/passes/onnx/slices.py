@@ -16,6 +16,7 @@ from graphpool.graphcore.passes.onnx.emit import (
     Cut,
     cuts_of,
     from_the_front,
+    is_positive,
     sliced,
 )
 from graphpool.graphcore.passes.queries import (
@@ -116,8 +117,9 @@ class Slices(Pass):
             inner = producer(operand, "Concat")
             if inner is not None and is_private(operand) and _axis_of(inner) == axis:
                 flat += inner.in_data_peers()
-            elif operand.fact.shape is None or operand.fact.shape[axis : axis + 1] != (0,):
+            else:
                 flat.append(operand)
+        flat = _without_empty(axis, flat)
         if flat and flat != operands and len(flat) <= _MAX_CONCAT_OPERANDS:
             rewriter.rewrite(node, "Concat", *flat, **node.attrs)
 
@@ -134,6 +136,20 @@ class Slices(Pass):
 def _axis_of(node: Node) -> int | None:
     axes = from_the_front([node.attrs.get("axis", 0)], node.outputs[0])
     return None if axes is None else axes[0]
+
+
+def _without_empty(axis: int, parts: list[OutAnchor]) -> list[OutAnchor]:
+    """If all parts are empty, onnxruntime takes the other dims from the first, unchecked."""
+    kept = [part for part in parts if (part.fact.shape or ())[axis : axis + 1] != (0,)]
+    if not kept or kept[0] is parts[0] or any(map(_has_elements, kept)):
+        return kept
+    old, new = (part.fact.shape or () for part in (parts[0], kept[0]))
+    agree = None not in old and old == (*new[:axis], 0, *new[axis + 1 :])
+    return kept if agree else [parts[0], *kept]
+
+
+def _has_elements(value: OutAnchor) -> bool:
+    return value.fact.shape is not None and all(map(is_positive, value.fact.shape))
 
 
 def _ranges_along(axis: int | None, parts: list[OutAnchor]) -> list[Cut]:
