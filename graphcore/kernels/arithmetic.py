@@ -156,10 +156,13 @@ def smaller(left: Array, right: Array) -> Array:
 
 @kernel("Max", "Min")
 def extremum(desc: OpDesc, *operands: Operand) -> Compute:
-    common_type(NUMBERS, *operands)
+    dtype = common_type(NUMBERS, *operands)
     broadcast_shape(*operands)
     for operand in operands:
         operand.avoid(negative_zero)
+    if dtype in FLOATS and any(operand.array is None for operand in operands):
+        # A weight may hold -0, and onnxruntime's choice between two zeros varies with the shapes.
+        require(sum(item.array is None or not item.array.all() for item in operands) == 1)
     choose = larger if desc.type == "Max" else smaller
     return lambda: reduce(choose, (operand.values for operand in operands))
 

@@ -244,3 +244,13 @@ def test_the_extreme_of_a_weight_of_negative_zeros_is_one(op):
     model.graph.initializer.append(onnx.numpy_helper.from_array(zeros, "w"))
     (folded,) = graphpool.compile(model).to_proto().graph.initializer
     assert onnx.numpy_helper.to_array(folded).tobytes() == zeros[0].tobytes()
+
+
+@pytest.mark.parametrize("op", ["Max", "Min"])
+@pytest.mark.parametrize(("other", "nodes"), [("zero", 1), ("v", 1), ("one", 0)])
+def test_a_weight_is_not_folded_where_two_zeros_could_tie(op, other, nodes):
+    zeros = np.full((40, 3), -0.0, np.float32)
+    others = {"zero": np.float32(0), "one": np.float32(1), "v": -zeros}
+    text = f"g () => (float[40,3] y) {{ y = {op}(w, other) }}"
+    model = parse(text, 13, w=zeros, other=np.asarray(others[other]))
+    assert len(graphpool.compile(model).to_proto().graph.node) == nodes
