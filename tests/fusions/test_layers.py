@@ -160,8 +160,8 @@ POOL = "kernel_shape=[3,3]"
         (IMAGE, 'a = Pad(x, pads) y = Conv<auto_pad="VALID">(a, w)', "Conv"),
         (IMAGE, 'a = Pad(x, some, "", axes) y = Conv(a, w)', "Conv"),
         (FIXED, f"a = Pad(x, pads) y = AveragePool<{POOL}>(a)", "AveragePool"),
-        (FIXED, f"a = Pad(x, pads, low) y = MaxPool<{POOL}, pads=[1,1,1,1]>(a)", "MaxPool"),
         # Near misses.
+        (FIXED, f"a = Pad(x, pads, low) y = MaxPool<{POOL}, pads=[1,1,1,1]>(a)", None),
         (IMAGE, "a = Pad(x, pads, one) y = Conv(a, w)", None),
         (IMAGE, 'a = Pad<mode="edge">(x, pads) y = Conv(a, w)', None),
         (IMAGE, 'a = Pad(x, pads) y = Conv<auto_pad="SAME_UPPER">(a, w)', None),
@@ -178,6 +178,23 @@ def test_padding(inputs, body, expected, cuts):
     others = {"batch": [1] + [0] * 7, "crop": [0, 0, 0, -1, 0, 0, 0, 0]}
     model = build(inputs, body, 18, some=[1, 0, 2, 1], axes=[-1, 2], **others, **PADS)
     check(model, expected, cuts=cuts)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "low", "passes", "expected"),
+    [
+        ("int8[n,4,5,6] x", np.int8(-128), "default", ["MaxPool"]),
+        ("int8[n,4,5,6] x", np.int8(0), "default", ["Pad", "MaxPool"]),
+        ("float[n,4,5,6] x", -np.inf, "default,padding(loose=true)", ["MaxPool"]),
+        ("float[n,4,5,6] x", 0.0, "default,padding(loose=true)", ["Pad", "MaxPool"]),
+    ],
+)
+def test_a_max_pool_pads_integers_and_on_request_floats(inputs, low, passes, expected):
+    body = f"a = Pad(x, pads, low) y = MaxPool<{POOL}, pads=[1,1,1,1]>(a)"
+    model = build(inputs, body, 18, pads=PADS["pads"], low=low)
+    result = graphpool.compile(model, passes=passes).to_proto()
+    assert [node.op_type for node in result.graph.node] == expected
+    assert_close(model, result, usual_feeds(model)[:2])
 
 
 def test_padding_given_as_an_attribute():

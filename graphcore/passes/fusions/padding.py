@@ -20,17 +20,22 @@ class Padding(Fusion):
     """Let Conv, AveragePool and MaxPool do the padding of a Pad before them.
 
     `Conv(Pad(x))` becomes `Conv(x, pads=...)`. The Pad must add zeros, or for MaxPool the lowest
-    value there is, and to spatial axes only. It declines a pool whose input may be empty there.
+    value there is, and to spatial axes only. It declines a pool whose input may be empty there,
+    and a MaxPool of floats unless `loose=true`: what onnxruntime makes of a window with a NaN in
+    it depends on who pads.
     """
 
     name: ClassVar[str] = "padding"
     leading_ops: ClassVar[tuple[str, ...]] = ("Pad",)
+    loose: bool = False
 
     @rule("AveragePool", "Conv", "MaxPool")
     def own_padding(self, node: Node, rewriter: Rewriter) -> None:
         pad = producer(node.operand(0), "Pad")
         added = None if pad is None else _spatial_pads(pad)
         if pad is None or added is None or _filler_of(pad) != _own_filler(node):
+            return
+        if node.type == "MaxPool" and not (self.loose or node.outputs[0].fact.dtype in INTEGERS):
             return
         own = node.attrs.get("pads") or (0,) * len(added)
         mode = node.attrs.get("auto_pad", "NOTSET")
