@@ -1,10 +1,16 @@
 """Servers for any test. Each test process has its own, and each test has a key prefix to itself."""
 
+import signal
 import uuid
 
 import pytest
 
 from tests.support.redis_servers import RedisServer, fake_redis_server, has_real_redis
+
+
+def pytest_configure():
+    """A script's background job ignores SIGINT, and so would the commands that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def private_pool(server_url):

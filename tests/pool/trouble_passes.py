@@ -37,7 +37,8 @@ class Trouble(Pass):
             ctypes.string_at(0)
         elif self.how == "hang":
             # Through PyDLL the call keeps the interpreter's lock, as native code may.
-            ctypes.PyDLL(None).sleep(120)
+            for _ in range(120):  # A signal ends one sleep, and must not end the hang.
+                ctypes.PyDLL(None).sleep(1)
         elif self.how == "once":
             assert len(Path(self.log).read_text().split()) > 1, "a passing fault"
         else:
