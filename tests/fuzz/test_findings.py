@@ -32,6 +32,13 @@ _FINDINGS = {
         """(float[0, n] a, float[m, 3] b) => (float[?, ?] y) { y = Concat<axis = 0>(a, b) }""",
         {"a": _X[:0, :2], "b": _X[:0]},
     ),
+    "ONNX infers a wrong rank for an old Squeeze whose axes are not sorted": (
+        8,
+        """(float[1, 2, 1, 3] x) => (float y) <float[1] stale> {
+            a = Squeeze<axes = [2, 0]>(x)  y = ReduceSum<keepdims = 0>(a)
+        }""",
+        {"x": np.ones((1, 2, 1, 3), np.float32)},
+    ),
     "a model declares an output size that it does not return": (
         18,
         """(float[2, 3] x) => (float[?, 1] y) { size = Shape(x)  y = Reshape(x, size) }""",

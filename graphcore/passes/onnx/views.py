@@ -60,6 +60,13 @@ class Views(Pass):
         elif node.type == "Reshape" and _reads_target_alike(node, inner.outputs[0], source):
             rewriter.set_operand(node, 0, source)
 
+    @rule("Squeeze")
+    def unsorted_axes(self, node: Node, rewriter: Rewriter) -> None:
+        """ONNX's checker infers a wrong shape from these before opset 11, and then refuses ours."""
+        axes = list(node.attrs.get("axes", ()))
+        if node.desc.version < 11 and axes != sorted(axes):
+            rewriter.rewrite(node, "Squeeze", node.operand(0), axes=sorted(axes))
+
     @rule(*VIEWS)
     def reduced_axes(self, node: Node, rewriter: Rewriter) -> None:
         inner, shape = producer(node.operand(0), *_REDUCTIONS), node.outputs[0].fact.shape
