@@ -115,6 +115,10 @@ def is_nonnegative(dim: Dim) -> bool:
     return low is not None and low >= 0
 
 
+def is_positive(dim: Dim | None) -> bool:
+    return dim is not None and is_nonnegative(dim - 1)
+
+
 def is_tractable(dim: Dim) -> bool:
     """Whether it is within `MAX_WEIGHT`, with every number in int64."""
     return polynomials.weight(_terms(dim)) <= MAX_WEIGHT

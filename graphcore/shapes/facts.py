@@ -11,7 +11,7 @@ import numpy as np
 from graphpool.graphcore.interning import Interned
 from graphpool.graphcore.ir.dtypes import INTEGERS, DType
 from graphpool.graphcore.ir.tensors import Constant, Tensor
-from graphpool.graphcore.shapes.dims import Dim, Expr, substitute, symbols_of
+from graphpool.graphcore.shapes.dims import Dim, Expr, is_positive, substitute, symbols_of
 
 Container: TypeAlias = Literal["tensor", "sequence", "optional", "other"]
 Shape: TypeAlias = tuple[Dim | None, ...]
@@ -86,6 +86,11 @@ def _fits(element: Dim | None, dtype: DType) -> bool:
         return element in (0, 1)
     limits = np.iinfo(dtype.value)
     return limits.min <= element <= limits.max
+
+
+def has_elements(shape: Shape | None) -> bool:
+    """True only if it is proven."""
+    return shape is not None and all(map(is_positive, shape))
 
 
 def symbols_in(fact: Fact) -> tuple[int, ...]:

@@ -20,9 +20,10 @@ from graphpool.graphcore.passes.fusions.fusion import (
     plain_number,
 )
 from graphpool.graphcore.passes.fusions.patterns import Either, Match, Number, Op, find
-from graphpool.graphcore.passes.onnx.emit import expanded_like, is_positive
+from graphpool.graphcore.passes.onnx.emit import expanded_like
 from graphpool.graphcore.passes.queries import constant, private_producer, producer, scalar
 from graphpool.graphcore.passes.rewriter import Rewriter
+from graphpool.graphcore.shapes.dims import is_positive
 
 _OPSETS = (23, 24)
 """In later ones onnxruntime has no kernel, and would spell the op out again at greater length."""

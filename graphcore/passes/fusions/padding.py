@@ -10,9 +10,10 @@ from graphpool.graphcore.ir.dtypes import INTEGERS
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.passes.base import rule
 from graphpool.graphcore.passes.fusions.fusion import Fusion, may_fuse, successor
-from graphpool.graphcore.passes.onnx.emit import from_the_front, is_positive
+from graphpool.graphcore.passes.onnx.emit import from_the_front
 from graphpool.graphcore.passes.queries import list_argument, producer, scalar
 from graphpool.graphcore.passes.rewriter import Rewriter
+from graphpool.graphcore.shapes.dims import is_positive
 
 
 @dataclass(frozen=True)

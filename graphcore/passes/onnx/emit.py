@@ -7,7 +7,7 @@ from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.passes.queries import list_argument
 from graphpool.graphcore.passes.rewriter import Operand, Rewriter, int64s
-from graphpool.graphcore.shapes.dims import Dim, is_nonnegative
+from graphpool.graphcore.shapes.dims import is_positive
 from graphpool.graphcore.shapes.facts import Shape
 
 AXES_ARE_INPUTS = 13
@@ -88,10 +88,6 @@ def from_the_front(axes: Sequence[int] | None, value: OutAnchor | None) -> tuple
     elif rank is not None or any(axis < 0 for axis in axes):
         return None
     return tuple(axes) if len(set(axes)) == len(axes) else None
-
-
-def is_positive(dim: Dim | None) -> bool:
-    return dim is not None and is_nonnegative(dim - 1)
 
 
 def constant_target(source: Shape | None, shape: Shape) -> list[int] | None:

@@ -16,7 +16,6 @@ from graphpool.graphcore.passes.onnx.emit import (
     Cut,
     cuts_of,
     from_the_front,
-    is_positive,
     sliced,
 )
 from graphpool.graphcore.passes.queries import (
@@ -29,6 +28,7 @@ from graphpool.graphcore.passes.queries import (
     same_shape,
 )
 from graphpool.graphcore.passes.rewriter import Rewriter, int64s
+from graphpool.graphcore.shapes.facts import has_elements
 
 _MAX_CONCAT_OPERANDS = 1024
 _MAX_PARTS = 16
@@ -141,15 +141,11 @@ def _axis_of(node: Node) -> int | None:
 def _without_empty(axis: int, parts: list[OutAnchor]) -> list[OutAnchor]:
     """If all parts are empty, onnxruntime takes the other dims from the first, unchecked."""
     kept = [part for part in parts if (part.fact.shape or ())[axis : axis + 1] != (0,)]
-    if not kept or kept[0] is parts[0] or any(map(_has_elements, kept)):
+    if not kept or kept[0] is parts[0] or any(has_elements(part.fact.shape) for part in kept):
         return kept
     old, new = (part.fact.shape or () for part in (parts[0], kept[0]))
     agree = None not in old and old == (*new[:axis], 0, *new[axis + 1 :])
     return kept if agree else [parts[0], *kept]
-
-
-def _has_elements(value: OutAnchor) -> bool:
-    return value.fact.shape is not None and all(map(is_positive, value.fact.shape))
 
 
 def _ranges_along(axis: int | None, parts: list[OutAnchor]) -> list[Cut]:

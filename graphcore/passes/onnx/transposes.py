@@ -8,7 +8,7 @@ from typing import ClassVar
 from graphpool.graphcore.ir.anchors import OutAnchor
 from graphpool.graphcore.ir.node import Node
 from graphpool.graphcore.passes.base import Pass, rule
-from graphpool.graphcore.passes.onnx.emit import can_view, is_positive, viewed_as
+from graphpool.graphcore.passes.onnx.emit import can_view, viewed_as
 from graphpool.graphcore.passes.onnx.views import VIEWS
 from graphpool.graphcore.passes.queries import (
     is_private,
@@ -18,7 +18,7 @@ from graphpool.graphcore.passes.queries import (
     producer,
 )
 from graphpool.graphcore.passes.rewriter import Rewriter
-from graphpool.graphcore.shapes.dims import Dim, substitute, symbol, symbols_of
+from graphpool.graphcore.shapes.dims import Dim, is_positive, substitute, symbol, symbols_of
 from graphpool.graphcore.shapes.facts import Shape
 
 

@@ -10,7 +10,6 @@ from graphpool.graphcore.passes.base import Pass, rule
 from graphpool.graphcore.passes.onnx.emit import (
     can_view,
     from_the_front,
-    is_positive,
     viewed_as,
     with_axes,
 )
@@ -22,6 +21,7 @@ from graphpool.graphcore.passes.queries import (
     producer,
 )
 from graphpool.graphcore.passes.rewriter import Rewriter
+from graphpool.graphcore.shapes.dims import is_positive
 from graphpool.graphcore.shapes.facts import Fact
 
 VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")

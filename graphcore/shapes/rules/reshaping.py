@@ -13,6 +13,7 @@ from graphpool.graphcore.shapes.dims import (
     floor_div,
     if_zero,
     is_nonnegative,
+    is_positive,
     substitute,
     symbol,
     symbols_of,
@@ -50,7 +51,7 @@ def reshape(call: Call) -> Answer:
     for axis, dim in enumerate(target):
         if dim is None or not (is_nonnegative(dim) or dim in (source or ())):
             dims.append(None)
-        elif allow_zero or _is_positive(dim):
+        elif allow_zero or is_positive(dim):
             dims.append(dim)
         elif source is None:
             dims.append(None)
@@ -73,7 +74,7 @@ def _remaining_dim(source: Dims, others: Dims, is_minus_one: bool, allow_zero: b
         else:
             below.append(dim)
     quotient = floor_div(product(above), product(below))
-    if all(map(_is_positive, others)):
+    if all(map(is_positive, others)):
         return quotient
     if not is_minus_one:
         return None
@@ -87,15 +88,11 @@ def _remaining_dim(source: Dims, others: Dims, is_minus_one: bool, allow_zero: b
             [size for dim in dims if (size := substitute(dim, case)) != 0]
             for dims in (above, below)
         )
-        if not all(map(_is_positive, top + bottom)):
+        if not all(map(is_positive, top + bottom)):
             return None
         if floor_div(product(top), product(bottom)) != substitute(quotient, case):
             return None
     return quotient
-
-
-def _is_positive(dim: Dim | None) -> bool:
-    return dim is not None and is_nonnegative(dim - 1)
 
 
 def _all_positive(dims: Shape) -> dict[int, Dim]:
@@ -109,13 +106,13 @@ def _zero_is_harmless(source: Dims, target: Shape, axis: int) -> bool:
     if exact_div(source[axis], dim) is not None:
         return True
     positive = _all_positive((*source, *target))
-    if not _is_positive(substitute(dim, positive)):
+    if not is_positive(substitute(dim, positive)):
         return False
     for number in symbols_of(dim):
         case = positive | {number: 0}
         before = tuple(substitute(item, case) for item in source)
         after = tuple(item and substitute(item, case) for item in target)
-        if not (_is_positive(after[axis]) or before[axis] == 0 or _fails(before, after)):
+        if not (is_positive(after[axis]) or before[axis] == 0 or _fails(before, after)):
             return False
     return True
 
@@ -127,7 +124,7 @@ def _fails(source: Dims, target: Shape) -> bool:
     resolved = [source[axis] if dim == 0 else dim for axis, dim in enumerate(target)]
     if -1 in resolved:
         return 0 in resolved
-    return 0 in source and all(map(_is_positive, resolved))
+    return 0 in source and all(map(is_positive, resolved))
 
 
 @rule("Flatten")

@@ -12,6 +12,7 @@ from graphpool.graphcore.shapes.dims import (
     maximum,
     minimum,
 )
+from graphpool.graphcore.shapes.facts import has_elements
 from graphpool.graphcore.shapes.rules.call import (
     Call,
     Dims,
@@ -103,7 +104,8 @@ def split(call: Call) -> list[Answer]:
 def concat(call: Call) -> Answer:
     indices = range(len(call.inputs))
     ranked = [call.shape(index) for index in indices if call.fact(index).shape is not None]
-    require(len(ranked) == len(indices) or any(map(_is_full, ranked)))
+    # onnxruntime checks neither the rank nor the other dims of an empty part.
+    require(len(ranked) == len(indices) or any(map(has_elements, ranked)))
     rank = len(ranked[0])
     axis = axis_in(call.attr("axis", int), rank)
     shape = concatenated(call, [call.shape(index, rank) for index in indices], axis)
@@ -113,14 +115,9 @@ def concat(call: Call) -> Answer:
     return np.concatenate(arrays, axis) if len(arrays) == len(indices) else shape
 
 
-def _is_full(shape: Dims) -> bool:
-    """onnxruntime checks neither the rank nor the other dims of an empty part."""
-    return all(is_nonnegative(dim - 1) for dim in shape)
-
-
 def concatenated(call: Call, shapes: list[Dims], axis: int) -> Dims:
     columns = list(zip(*shapes, strict=True))
-    full = next(filter(_is_full, shapes), None)
+    full = next(filter(has_elements, shapes), None)
     agreed = full or call.sizes(dims[0] if len(set(dims)) == 1 else None for dims in columns)
     total: Dim = 0
     for dim in columns[axis]:

@@ -8,7 +8,7 @@ from graphpool.graphcore.formats.onnx.opset.conversion import Conversion, Operan
 from graphpool.graphcore.ir.attrs import Attrs
 from graphpool.graphcore.ir.dtypes import FROM_ONNX, INTEGERS, DType
 from graphpool.graphcore.ir.tensors import Tensor
-from graphpool.graphcore.shapes.dims import is_nonnegative
+from graphpool.graphcore.shapes.facts import has_elements
 
 Adapter = Callable[[Conversion], None]
 
@@ -104,7 +104,7 @@ def _softmax(step: Conversion) -> None:
         return
     if shape is None:
         step.refuse("its input's rank is not known", "ask for opset 14 at least")
-    if not all(dim is not None and is_nonnegative(dim - 1) for dim in shape):
+    if not has_elements(shape):
         # A 0 in the target copies a dim, so give the rows a 0 in each such place.
         if len(shape) > 2:
             rows = step.add("Unsqueeze", rows, _int64s(range(1, len(shape) - 1)))
