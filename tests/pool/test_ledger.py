@@ -519,11 +519,15 @@ def test_a_crowd_that_keeps_crashing_fails_alone(client, hand, submit_rank):
     assert outcome(client, late).grant.session == "s"
 
 
+def change_policy(monkeypatch, **changes):
+    """Ask for its fixture first: a ledger takes the policy when it is made."""
+    monkeypatch.setattr(policy, "POLICY", replace(POLICY, **changes))
+    monkeypatch.setattr(ledger, "_source", ledger._source.__wrapped__)
+
+
 @pytest.fixture
 def long_pauses(monkeypatch):
-    """Ask for it first: a ledger takes the policy when it is made."""
-    monkeypatch.setattr(policy, "POLICY", replace(POLICY, crowd_pause=100, crowd_longest_pause=300))
-    monkeypatch.setattr(ledger, "_source", ledger._source.__wrapped__)
+    change_policy(monkeypatch, crowd_pause=100, crowd_longest_pause=300)
 
 
 def test_the_pause_grows_only_while_ranks_keep_arriving(
@@ -547,9 +551,7 @@ def test_the_pause_grows_only_while_ranks_keep_arriving(
 
 @pytest.fixture
 def small_crowds(monkeypatch):
-    """Ask for it first: a ledger takes the policy when it is made."""
-    monkeypatch.setattr(policy, "POLICY", replace(POLICY, crowd_ranks=3, crowd_pause=0.002))
-    monkeypatch.setattr(ledger, "_source", ledger._source.__wrapped__)
+    change_policy(monkeypatch, crowd_ranks=3, crowd_pause=0.002)
 
 
 @pytest.mark.parametrize(
