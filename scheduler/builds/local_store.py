@@ -87,15 +87,17 @@ class LocalStore:
 
     def get(self, key: str, keys: Keys) -> Built | None:
         """A damaged result is a miss, and so is a copy whose signer is no longer trusted."""
-        path = self.folder / "entries" / key
+        path, was_evicted = self.folder / "entries" / key, False
         try:
             if (artifact := self._trusted_artifact(key, keys)) is None:
                 return None
+            was_evicted = not self._has_files_of(artifact)
             built = self._open(artifact, None)
         except OSError:
             return None
         except BlobError as error:
-            log.info("dropped the local copy of unit %s: %s", key[:16], error)
+            level = logging.INFO if was_evicted else logging.WARNING
+            log.log(level, "dropped the local copy of unit %s: %s", key[:16], error)
             with suppress(OSError):
                 path.unlink()
             return None
@@ -107,7 +109,7 @@ class LocalStore:
         """Quick, since it reads none of the files. `get` may still find one damaged."""
         with suppress(OSError, BlobError):
             if artifact := self._trusted_artifact(key, keys):
-                return all((self.folder / "files" / f.digest).exists() for f in artifact.files)
+                return self._has_files_of(artifact)
         return False
 
     def add(self, key: str, built: Built) -> None:
@@ -202,6 +204,9 @@ class LocalStore:
             staged.replace(path)
         finally:
             staged.unlink(missing_ok=True)
+
+    def _has_files_of(self, artifact: Artifact) -> bool:
+        return all((self.folder / "files" / file.digest).exists() for file in artifact.files)
 
     def _trim(self) -> None:
         now, kept = time.time(), 0

@@ -128,7 +128,7 @@ def test_a_deadline_ends_the_wait(toy):
 
 @pytest.mark.parametrize("part", ["files", "entries"])
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
-def test_a_damaged_copy_is_a_miss(toy, submit, part, damage):
+def test_a_damaged_copy_is_a_miss(toy, submit, part, damage, caplog):
     submit(["a"])
     (path,) = (store_folder() / part).iterdir()
     data = path.read_bytes()
@@ -136,6 +136,8 @@ def test_a_damaged_copy_is_a_miss(toy, submit, part, damage):
     if damage != "remove":
         path.write_bytes(data[:-1] + (bytes([data[-1] ^ 1]) if damage == "flip" else b""))
     assert [submit(["a"])["compiled"] for _ in range(2)] == [1, 0]
+    warnings = [record for record in caplog.records if record.levelname == "WARNING"]
+    assert len(warnings) == (damage != "remove"), "a cache that is full removes files too"
 
 
 def test_one_unit_s_entry_does_not_pass_for_another_s(toy, submit):
