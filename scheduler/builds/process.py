@@ -8,7 +8,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,6 +20,7 @@ from graphpool.proto.targets import Artifact, ArtifactFile, Limits, Unit
 from graphpool.scheduler import targets
 from graphpool.scheduler.builds.local_store import file_digest
 from graphpool.scheduler.processes.channel import Channel
+from graphpool.scheduler.processes.launching import fork_server_in_case
 from graphpool.scheduler.processes.pool import ProcessPool, cause_of_death
 
 _TICK_SECONDS = 0.2
@@ -41,7 +42,7 @@ class BuildProcess:
     def __init__(self, target: str) -> None:
         """The target's slow imports begin at once, in the background."""
         self.target = target
-        self._pool = ProcessPool(_work, [__name__, *targets.preload_of(target)])
+        self._pool = ProcessPool(_work, _preload(target))
         self._session: int | None = None
 
     def build(self, unit: Unit, folder: Path, is_stopped: Callable[[], bool]) -> Artifact:
@@ -85,8 +86,17 @@ class BuildProcess:
         if seconds > limits.seconds:
             raise CrashedError(f"went over the time limit of {limits.seconds:g} s")
         # An address-space limit would count one process at a time, and CUDA reserves terabytes.
-        if self._session is not None and _memory_of(self._session) > limits.memory:
+        if self._session is not None and _uses_more_than(limits.memory, self._session):
             raise CrashedError(f"went over the memory limit of {limits.memory >> 20} MiB")
+
+
+def preloading(target: str) -> AbstractContextManager[None]:
+    """Begins the target's slow imports now. They are kept only if a build starts meanwhile."""
+    return fork_server_in_case(_preload(target))
+
+
+def _preload(target: str) -> tuple[str, ...]:
+    return __name__, *targets.preload_of(target)
 
 
 def _work(task: list[Any], channel: Channel) -> Any:
@@ -134,13 +144,22 @@ def _members(session: int) -> list[int]:
     return found
 
 
-def _memory_of(session: int) -> int:
-    total = 0
-    for pid in _members(session):
-        with suppress(psutil.Error):
-            memory = psutil.Process(pid).memory_info()
-            total += memory.rss - getattr(memory, "shared", 0)  # Without shared libraries.
-    return total
+def _uses_more_than(limit: int, session: int) -> bool:
+    """Forks, such as a compiler's workers, share most of their pages. Counting each page once is
+    slow, so it is done only when the quick sum is over the limit."""
+    pids = _members(session)
+    return all(sum(_memory_of(pid, is_exact) for pid in pids) > limit for is_exact in (False, True))
+
+
+def _memory_of(pid: int, is_exact: bool) -> int:
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        memory = process.memory_info()
+        size: int = memory.rss - getattr(memory, "shared", 0)  # Without shared libraries.
+        with suppress(psutil.AccessDenied, AttributeError):  # Only Linux has the measure.
+            size = min(size, process.memory_full_info().pss) if is_exact else size
+        return size
+    return 0
 
 
 def _kill_session(session: int) -> None:

@@ -8,8 +8,8 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from multiprocessing import spawn
@@ -48,6 +48,7 @@ class Process:
 class ForkServer:
     def __init__(self, start: Callable[[int], int]) -> None:
         """`start` makes the process, with that descriptor as its input, and returns its id."""
+        self.is_needed = False
         self._requests, theirs = socket.socketpair()
         for end in (self._requests, theirs):
             end.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
@@ -109,12 +110,31 @@ def new_process(preload: tuple[str, ...]) -> Process:
 def fork_server_with(preload: tuple[str, ...]) -> ForkServer:
     """It starts in the background, and stays for later pools until this process ends."""
     with _lock:
-        key = preload, _inherited_settings()
-        if key in _servers and not _servers[key].is_serving():
-            _servers.pop(key).close()
-        if key not in _servers:
-            _servers[key] = ForkServer(partial(_spawn_server, preload))
-        return _servers[key]
+        server = _server_for(preload, _inherited_settings())
+        server.is_needed = True
+        return server
+
+
+@contextmanager
+def fork_server_in_case(preload: tuple[str, ...]) -> Iterator[None]:
+    """Starts that server, and stops it again unless a pool has asked for it."""
+    with _lock:
+        server = _server_for(preload, settings := _inherited_settings())
+    try:
+        yield
+    finally:
+        with _lock:
+            if not server.is_needed and _servers.get((preload, settings)) is server:
+                _servers.pop((preload, settings)).close()
+
+
+def _server_for(preload: tuple[str, ...], settings: object) -> ForkServer:
+    key = preload, settings
+    if key in _servers and not _servers[key].is_serving():
+        _servers.pop(key).close()
+    if key not in _servers:
+        _servers[key] = ForkServer(partial(_spawn_server, preload))
+    return _servers[key]
 
 
 def fork_server_now(preload: tuple[str, ...]) -> None:
@@ -143,6 +163,7 @@ def _spawn_server(preload: tuple[str, ...], requests: int) -> int:
         environment,
         file_actions=[(os.POSIX_SPAWN_DUP2, requests, 0)],
         setsigmask=[signal.SIGINT],  # Or Ctrl-C could end its start with a traceback.
+        setsigdef=[signal.SIGTERM],  # If the program ignores it, `close` would wait for ever.
     )
 
 

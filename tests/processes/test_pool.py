@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import graphpool
+from graphpool.scheduler.processes.launching import fork_server_in_case
 from graphpool.scheduler.processes.pool import ProcessPool
 from graphpool.scheduler.processes.signals import Terminated, raising_on_sigterm
 from tests.batches.support import save
@@ -52,6 +53,28 @@ def test_each_end_of_a_task_is_an_event():
         assert next_event(pool) == (3, "question", b"\xff")
         pool.send(3, "caf\udce9")
         assert next_event(pool) == (3, "done", ["caf\udce9"])
+
+
+@pytest.mark.parametrize(("preload", "is_used"), [(("colorsys",), False), (("keyword",), True)])
+def test_a_server_that_is_started_in_case_stays_only_if_it_is_used(preload, is_used):
+    before = set(psutil.Process().children())
+    with fork_server_in_case(preload):
+        (server,) = set(psutil.Process().children()) - before
+        if is_used:
+            with ProcessPool(work.act, preload) as pool:
+                assert list(pool.map([b"x"], 1)) == [b"x"]
+    assert set(psutil.Process().children()) - before == ({server} if is_used else set())
+
+
+def test_such_a_server_is_stopped_even_if_the_program_ignores_sigterm():
+    program = """if True:
+        import signal
+        from graphpool.scheduler.processes.launching import fork_server_in_case
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with fork_server_in_case(()):
+            pass
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
 
 
 def test_map_gives_every_result_or_raises_the_first_failure():
