@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from graphpool.frontends.torch.private import dynamo, ops, vmap
+from graphpool.frontends.torch.private import attention, dynamo, ops, vmap
 
 SCALAR_FUNCTIONS = frozenset(
     [
@@ -31,8 +31,10 @@ _OPERATORS = """
 """
 _WITHOUT_AN_OPERATOR = """
     tensor as_tensor bfloat16 bool byte char cpu cuda double float half int long short new_tensor
-    numel dim __getitem__ __setitem__ __invert__ __neg__ __pow__ __rpow__ __rsub__ __rtruediv__
-    __add__ __radd__ __sub__ __mul__ __rmul__ __truediv__ __matmul__ __eq__ __ne__
+    cfloat cdouble type new asarray numel nelement dim ndimension
+    __getitem__ __setitem__ __invert__ __neg__ __abs__ __pow__ __rpow__ __rsub__ __rtruediv__
+    __add__ __radd__ __sub__ __mul__ __rmul__ __truediv__ __floordiv__ __mod__ __matmul__
+    __eq__ __ne__ __lt__ __le__ __gt__ __ge__
 """
 _UNSAFE = "from_file", "_print", "_test", "_foobar", "_cufft"
 _REFUSED = (
@@ -120,6 +122,8 @@ def _targets() -> dict[str, Any]:
     found |= {f"vmap.{function.__name__}": function for function in vmap.TARGETS}
     return found | {
         "getattr": getattr,
+        "attention.kernel_named": attention.KERNEL_NAMED,
+        "attention.enable_only": attention.ENABLE_ONLY,
         "set_grad_enabled": dynamo.SET_GRAD_ENABLED,
         "enter_autocast": dynamo.ENTER_AUTOCAST,
         "exit_autocast": dynamo.EXIT_AUTOCAST,

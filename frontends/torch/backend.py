@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from graphpool.frontends.torch import versions
+from graphpool.frontends.torch import collector, preloading, versions
 from graphpool.frontends.torch.reporting import Report
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,7 @@ def backend(
                 raise
             log.debug("cannot compile the graph in units", exc_info=True)
             report.leave_whole(f"{type(error).__name__}: {error}".splitlines()[0], is_fault=True)
+    preloading.first_graph_done.set()
     if function is None:
         with report.timing("fallback"):
             function = stock(graph, inputs)
@@ -55,9 +56,11 @@ def block_backend(
 ) -> Callable[..., Any]:
     """For a trace that blocks share. One that writes to memory that it is given twice is eager."""
     from graphpool.frontends.torch.aliasing import aliasing_check
+    from graphpool.frontends.torch.overwriting import copyable_inputs, with_copies
 
+    copyable = copyable_inputs(graph)
     if (are_aliased := aliasing_check(graph)) is None:
-        return backend(graph, inputs, **keywords)
+        return with_copies(copyable, backend(graph, inputs, **keywords))
     eager: Callable[..., Any] = graph
     if are_aliased(inputs):
         report = Report(graph)
@@ -65,12 +68,19 @@ def block_backend(
         report.leave_whole(reason, is_fault=False)
         report.finish()
         return eager
-    compiled = backend(graph, inputs, **keywords)
+    compiled = with_copies(copyable, backend(graph, inputs, **keywords))
     return lambda *args: (eager if are_aliased(args) else compiled)(*args)
 
 
 if versions.is_supported():
-    from graphpool.frontends.torch.private.dynamo import bypass_ddp_buckets
+    from graphpool.frontends.torch.private.dynamo import (
+        after_tracing,
+        before_tracing,
+        bypass_ddp_buckets,
+    )
 
     bypass_ddp_buckets(backend)
     bypass_ddp_buckets(block_backend)
+    before_tracing(preloading.start_once)
+    after_tracing(collector.resume)
+    before_tracing(collector.postpone)

@@ -19,12 +19,16 @@ _MOST_TOWERS = 3
 def find_blocks(model: nn.Module) -> dict[nn.Module, Hashable]:
     """The outermost modules that repeat, each with its kind. Empty if they are too few."""
     kind_of, size_of = cache(_kind), cache(_size)
-    repeats = Counter(map(kind_of, filter(_may_be_block, model.modules())))
+    candidates = list(filter(_may_be_block, model.modules()))
+    repeats = Counter(map(kind_of, candidates))
+    layer_classes = {type(each) for each in candidates if repeats[kind_of(each)] > 1}
 
     def blocks_in(module: nn.Module) -> list[nn.Module]:
         children = list(module.children())
         # An odd one out, such as the first block of a stage, goes with its siblings.
         classes = {type(child) for child in children if repeats[kind_of(child)] > 1}
+        if isinstance(module, nn.ModuleList | nn.Sequential):  # Even in a stage where all are odd.
+            classes |= layer_classes - {nn.Sequential}
         found = []
         for child in children:
             inner, times = blocks_in(child), repeats[kind_of(child)]

@@ -1,6 +1,5 @@
 """Building one unit, forward and backward. Only a build process imports this."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -9,13 +8,11 @@ from graphpool.frontends.torch import codec, machine
 from graphpool.frontends.torch.emitting import compile_apart
 from graphpool.frontends.torch.libraries import Kernels
 from graphpool.frontends.torch.messages import SAVED_FILE, Payload
-from graphpool.frontends.torch.private import inductor
+from graphpool.frontends.torch.private import cpp, inductor
 from graphpool.frontends.torch.settings import applied
 from graphpool.scheduler.targets import Output
 
-# Build processes are forked from the one that imports this, so that one must not start CUDA.
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-inductor.import_compiler()
+inductor.import_compiler()  # Build processes are forked from the one that imports this.
 
 
 def build(blob: bytes, folder: Path, hints: Sequence[int]) -> Output:
@@ -29,7 +26,7 @@ def build(blob: bytes, folder: Path, hints: Sequence[int]) -> Output:
         gpu, hints = machine.use_gpu(payload.gpu, hints[0]), hints[1:]
     with (
         applied(payload.settings),
-        inductor.vectors_checked_by(machine.compiler_takes),
+        cpp.vectors_checked_by(machine.compiler_takes),
         inductor.empty_caches(),
     ):
         compiler = partial(inductor.compile_and_save, get=kernels.add)

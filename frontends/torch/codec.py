@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from graphpool.frontends.torch import allowed
+from graphpool.frontends.torch.private import attention
 from graphpool.frontends.torch.program import (
     Body,
     Formula,
@@ -33,6 +34,7 @@ KIND, VERSION = "torch program", 1
 _SAFE_TEXT = re.compile(r"[\w ,.:>-]{0,200}", re.ASCII)
 """A mode, a device or an einsum equation. It cannot end a literal or a comment in any language."""
 _ONE_GPU = re.compile(r"cuda:\d+")
+_TENSOR_CLASS = re.compile(r"torch\.(cuda\.)?[A-Z]\w+Tensor", re.ASCII)
 _KEYWORD = re.compile(r"[A-Za-z_]\w{0,63}", re.ASCII)
 _REFERENCES: dict[str, type[Symbol | Input | Result]] = {
     "symbol": Symbol,
@@ -174,6 +176,11 @@ def _check_op(op: Op) -> None:
         raise UnsupportedError("the name of a keyword argument is not a plain word")
     if op.target is getattr and not (len(op.args) == 2 and op.args[1] in allowed.TENSOR_ATTRIBUTES):
         raise UnsupportedError("workers may not read that attribute of a tensor")
+    if op.target is attention.KERNEL_NAMED and not (op.args and op.args[0] in attention.NAMES):
+        raise UnsupportedError("no attention kernel has that name")
+    names = (item for item in (*op.args, *op.kwargs.values()) if isinstance(item, str))
+    if op.target == "type" and not all(map(_TENSOR_CLASS.fullmatch, names)):
+        raise UnsupportedError("`type` is given a name that is not one of a dense tensor class")
     has_receiver = op.args and isinstance(op.args[0], Input | Result)
     if (isinstance(op.target, str) or op.target is getattr) and not has_receiver:
         raise UnsupportedError("a method is called on a literal")

@@ -11,7 +11,7 @@ from graphpool.frontends.torch.emitting import compile_apart, to_graph
 from graphpool.frontends.torch.fetching import Function, fetch
 from graphpool.frontends.torch.linking import link
 from graphpool.frontends.torch.pieces import Piece, split
-from graphpool.frontends.torch.private import ops, symbols
+from graphpool.frontends.torch.private import config, ops, symbols
 from graphpool.frontends.torch.program import UnsupportedError
 from graphpool.frontends.torch.reading import read_graph
 from graphpool.frontends.torch.reporting import Report
@@ -22,16 +22,16 @@ def compile_graph(
     graph: GraphModule, inputs: list[Any], stock: Any, pool: str | None, report: Report
 ) -> Callable[..., Any]:
     """`stock` compiles what cannot travel. This leaves `graph` as it is, also when it raises."""
-    with report.timing("prepare"):
+    with report.timing("prepare"), config.with_memory_budget_of(graph):
         trace = read_graph(graph, inputs)
-        pieces = split(trace)
+        pieces = split(trace, config.prefers_channels_last(stock.config))
         settings = current_settings(stock.config, any(piece.gpu is not None for piece in pieces))
     travelling = [piece for piece in pieces if piece.encoded is not None]
     with report.timing("compile"), report.progress() as on_progress:
         fetched = fetch(travelling, settings, pool, on_progress)
     functions = dict(fetched.functions)
     if local := [piece for piece in pieces if piece not in functions]:
-        with report.timing("fallback"):
+        with report.timing("fallback"), config.with_memory_budget_of(graph):
             functions |= compile_here(local, stock)
     with report.timing("link"):
         function = link(trace, pieces, functions)

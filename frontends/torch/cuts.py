@@ -13,13 +13,10 @@ import torch
 from numpy.typing import NDArray
 from torch.fx import Node
 
-from graphpool.frontends.torch import allowed
-from graphpool.frontends.torch.private import dynamo, ops, vmap
+from graphpool.frontends.torch.private import attention, dynamo, vmap
 from graphpool.frontends.torch.program import UnsupportedError
 from graphpool.frontends.torch.reading import Trace, tensors_of
-
-_UPDATE_STATISTICS = ("batch_norm", "instance_norm")
-"""They write to their running statistics, and say so neither in a schema nor in a version count."""
+from graphpool.frontends.torch.writes import written_storages
 
 
 class Gaps(NamedTuple):
@@ -46,10 +43,10 @@ def find_gaps(trace: Trace) -> Gaps:
     )
     holders = defaultdict(list)
     for node in lives:
-        for storage in _storages(node):
+        for storage in storages(node):
             holders[storage].append(node)
-    barred_gaps = _overlaps([*barred, *_vmap_spans(trace)], count) > 0
-    for storage, last_write in _last_writes(trace).items():
+    barred_gaps = _overlaps([*barred, *_vmap_spans(trace), *_attention_spans(trace)], count) > 0
+    for storage, last_write in last_writes(trace).items():
         nodes = holders[storage]
         if sum(made[node] < 0 for node in nodes) > 1:
             raise UnsupportedError("the graph writes to an input that shares memory with another")
@@ -69,11 +66,11 @@ def differentiated(trace: Trace) -> set[Node]:
     A piece's backward pass is given zeros for any other, and would turn a parameter's gradient of
     None into zeros too.
     """
-    reached = set(trace.output_nodes)
+    reached, written = set(trace.output_nodes), set(last_writes(trace))
     for op in reversed(trace.ops):
         tensors = list(tensors_of(dynamo.example(op)))
         # What an op writes may be read through any other view.
-        is_write = any(map(dynamo.was_written, tensors)) or not tensors
+        is_write = bool(written & storages(op)) or not tensors
         if is_write or (op in reached and any(tensor.requires_grad for tensor in tensors)):
             reached.update(trace.operands[op])
     return reached
@@ -90,27 +87,29 @@ def _vmap_spans(trace: Trace) -> Iterator[tuple[int, int]]:
             yield starts.pop(), at
 
 
-def _last_writes(trace: Trace) -> dict[int, int]:
-    """For each storage that is written to, the last op that may do it."""
-    writes = {}
+def _attention_spans(trace: Trace) -> Iterator[tuple[int, int]]:
+    """From each choice of attention kernels to where it is undone. Both are the same op."""
+    usual, start, choices = attention.enabled_kernels(), None, 0
     for at, op in enumerate(trace.ops):
-        name, results = allowed.describe(op.target), _storages(op)
-        has_statistics = any(part in name for part in _UPDATE_STATISTICS)
-        writes_unseen = name.endswith(("_", "embedding", "embedding_bag")) or "out" in op.kwargs
-        writes_unseen |= not results or ops.may_write(op.target) or not _is_known(op.target)
-        for position, operand in enumerate(trace.operands[op]):
-            for tensor in tensors_of(dynamo.example(operand)):
-                storage = dynamo.storage_of(tensor)
-                # An op that works in place returns what it wrote to.
-                may_write = dynamo.was_written(tensor) and (writes_unseen or storage in results)
-                if may_write or (has_statistics and position and not tensor.requires_grad):
-                    writes[storage] = at
-    return writes
+        if op.target in attention.TARGETS and start is None:
+            start = at
+        if op.target is attention.ENABLE_ONLY and start is not None:
+            choices += 1
+            if choices % 2 == 0 and {kernel.args[0] for kernel in op.args[0]} == usual:
+                yield start, at
+                start = None
+    if start is not None:
+        raise UnsupportedError("the graph ends inside an sdpa_kernel block")
 
 
-def _is_known(target: object) -> bool:
-    """A custom op has a schema. A Python function that Dynamo kept whole may do anything."""
-    return bool(allowed.name_of(target) or ops.operator_name(target))
+def last_writes(trace: Trace) -> dict[int, int]:
+    """For each storage that is written to, the last op that may do it."""
+    return {
+        storage: at
+        for at, op in enumerate(trace.ops)
+        if op not in trace.out_of_place
+        for storage in written_storages(op, trace.operands[op])
+    }
 
 
 def _first_use(trace: Trace, node: Node, made: dict[Node, int]) -> int:
@@ -128,7 +127,7 @@ def _overlaps(lives: list[tuple[int, int]], count: int) -> NDArray[np.int64]:
     return steps.cumsum()[:-1]
 
 
-def _storages(node: Node) -> set[int]:
+def storages(node: Node) -> set[int]:
     return set(map(dynamo.storage_of, tensors_of(dynamo.example(node))))
 
 

@@ -1,8 +1,6 @@
 """Getting a compiled function for each piece that can travel: from a cache, a pool or a build."""
 
 import logging
-import os
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from graphpool.frontends.torch import machine, target
+from graphpool.frontends.torch.host import usable_cpus
 from graphpool.frontends.torch.libraries import load_kernels
 from graphpool.frontends.torch.messages import SAVED_FILE, Build, Payload
 from graphpool.frontends.torch.pieces import Piece
@@ -91,17 +90,16 @@ def _units(pieces: Sequence[Piece], settings: Settings, variant: int) -> dict[Pi
 
 
 def _unit(piece: Piece, settings: Settings, variant: int) -> Unit:
-    gpus = [] if piece.gpu is None else [piece.gpu]
     payload = Payload(
         program=piece.encoded or b"",
         settings=settings,
-        gpu=machine.gpu_model(*gpus) if gpus else None,
+        gpu=None if piece.gpu is None else machine.gpu_model(piece.gpu),
         variant=(variant, *piece.hints) if variant == _SHARED_VARIANTS else (variant,),
     )
     return costly_unit(
-        *(target.NAME, payload.encode(), machine.requirements(set(gpus))),
+        *(target.NAME, payload.encode(), machine.requirements(piece.gpu)),
         cost=piece.weight / 10,
-        hints=(*gpus, *piece.hints),
+        hints=piece.hints if piece.gpu is None else (piece.gpu, *piece.hints),
     )
 
 
@@ -109,7 +107,7 @@ def _collect(
     units: list[Unit], pool: str | None, on_progress: OnProgress | None, fetched: Fetched
 ) -> dict[str, str]:
     """Returns why each unit that has no result has none."""
-    slots = min(_MOST_SLOTS, available_cpus())
+    slots = min(_MOST_SLOTS, len(usable_cpus()))
     collected = None
     if pool is not None:
         failed_at, cause = _outages.get(pool, (-_POOL_RETRY_SECONDS, ""))
@@ -167,7 +165,3 @@ def _load(key: str, gpu: int | None, failures: dict[str, str]) -> Function | Non
             log.debug("unit %s does not load", key[:16], exc_info=True)
             failures[key] = f"a unit does not load here: {error!r}"
     return _functions.get((key, gpu))
-
-
-def available_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from graphpool.frontends.torch.messages import Build
-from graphpool.frontends.torch.private import inductor
+from graphpool.frontends.torch.private import cpp
 from graphpool.proto.framing import digest, pack
 from graphpool.scheduler.builds.local_store import Built
 
@@ -26,8 +26,8 @@ class Kernels:
     def __init__(self) -> None:
         self._sources: dict[str, str] = {}
 
-    def add(self, types: Sequence[str], source: str) -> inductor.Kernel:
-        self._sources[_name(types, source)] = inductor.with_bindings(types, source)
+    def add(self, types: Sequence[str], source: str) -> cpp.Kernel:
+        self._sources[_name(types, source)] = cpp.with_bindings(types, source)
         return _not_built
 
     def build(self, folder: Path, guards: str, gpu: int | None) -> Build:
@@ -36,7 +36,7 @@ class Kernels:
         groups = [names[number::count] for number in range(count)]
         libraries = tuple(f"kernels{number}.so" for number in range(count))
         with ThreadPoolExecutor() as threads:
-            builds = [inductor.build_library(self._joined(group), threads) for group in groups]
+            builds = [cpp.build_library(self._joined(group), threads) for group in groups]
             for library, wait in zip(libraries, builds, strict=True):
                 shutil.copyfile(wait(), folder / library)
         kernels = {
@@ -62,15 +62,15 @@ class Kernels:
         return "\n".join([*top, *parts, ""])
 
 
-def load_kernels(built: Built, build: Build) -> inductor.GetKernel:
+def load_kernels(built: Built, build: Build) -> cpp.GetKernel:
     digests = {file.name: file.digest for file in built.artifact.files}
     # A copy on this host's own disk: a library that is deleted from NFS crashes those who use it.
-    with tempfile.TemporaryDirectory(dir=inductor.scratch_folder()) as scratch:
+    with tempfile.TemporaryDirectory(dir=cpp.scratch_folder()) as scratch:
         paths = [Path(scratch, f"{digests[library]}.so") for library in build.libraries]
         for library, path in zip(build.libraries, paths, strict=True):
             shutil.copyfile(built.folder / library, path)
         kernels = {
-            name: inductor.load_kernel(paths[number], f"graphpool_{paths[number].stem}", module)
+            name: cpp.load_kernel(paths[number], f"graphpool_{paths[number].stem}", module)
             for name, (number, module) in build.kernels.items()
         }
     return lambda types, source: kernels[_name(types, source)]

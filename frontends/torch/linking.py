@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from graphpool.frontends.torch import layouts
 from graphpool.frontends.torch.pieces import Piece
 from graphpool.frontends.torch.private import dynamo
 from graphpool.frontends.torch.program import Formula
@@ -28,20 +30,28 @@ def link(
             return formulas[id(item)]
         return values[item] if isinstance(item, Node) else item
 
-    passed_on = {node for piece in pieces for node in piece.inputs}
+    @cache
+    def with_layout(node: Node, channels_last: bool) -> Node:
+        """One copy serves all who need it, so that they still share memory."""
+        strides = tuple(value_of(trace.size(n)) for n in layouts.strides(node, channels_last))
+        return graph.call_function(with_strides, (values[node], strides))
+
+    def operand(node: Node, channels_last: bool = False) -> Node:
+        return with_layout(node, channels_last) if node in at_cuts else values[node]
+
+    taken = {node for piece in pieces for node in (*piece.inputs, *piece.channels_last)}
+    at_cuts = taken.difference(trace.inputs)
     for piece in pieces:
-        arguments = tuple(values[node] for node in (*piece.symbols, *piece.inputs))
+        nodes = *piece.symbols, *piece.inputs
+        arguments = tuple(operand(node, node in piece.channels_last) for node in nodes)
         results = graph.call_function(_as_global(functions[piece]), arguments)
         for position, node in enumerate(piece.outputs):
             values[node] = graph.call_function(operator.getitem, (results, position))
-            if node in passed_on:
-                strides = tuple(
-                    value_of(trace.size(step)) for step in dynamo.example(node).stride()
-                )
-                values[node] = graph.call_function(with_strides, (values[node], strides))
+    values |= {node: operand(node) for node in trace.output_nodes}
+    outputs = torch.fx.node.map_aggregate(trace.outputs, value_of)
     if trace.last_mode.grad != trace.first_mode.grad:
         graph.call_function(dynamo.SET_GRAD_ENABLED, (trace.last_mode.grad,))
-    graph.output(torch.fx.node.map_aggregate(trace.outputs, value_of))
+    graph.output(outputs)
     for node in graph.nodes:
         node.type = None
     forward: Callable[..., Any] = GraphModule(trace.graph, graph).forward
@@ -60,13 +70,14 @@ def _as_global(function: Callable[..., Any]) -> Callable[..., Any]:
 def with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
     """The next piece is compiled for the strides that Dynamo saw. Inductor nearly always gives
     those, but it does not promise to, and nor does a custom op."""
-    actual = tensor.stride()
-    if actual == strides or all(
-        size < 2 or step == wanted
-        for size, step, wanted in zip(tensor.shape, actual, strides, strict=True)
-    ):
+    if (actual := tensor.stride()) == strides:
         return tensor
-    return _Restride.apply(tensor, strides)
+    with torch.enable_grad():  # The graph may turn it on for itself.
+        steps = zip(tensor.shape, actual, strides, strict=True)
+        # A stride along a dim of size 1 moves nothing, but a convolution picks its layout by it.
+        if all(size < 2 or step == wanted for size, step, wanted in steps):
+            return tensor.as_strided(tensor.shape, strides)
+        return _Restride.apply(tensor, strides)
 
 
 class _Restride(torch.autograd.Function):  # type: ignore[misc]

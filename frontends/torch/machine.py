@@ -10,13 +10,13 @@ from importlib.metadata import PackageNotFoundError, version
 import torch
 
 from graphpool.frontends.torch.host import COMPILER, cpp_runtime, word
-from graphpool.frontends.torch.private import inductor
+from graphpool.frontends.torch.private import cpp, inductor
 from graphpool.frontends.torch.settings import other_options_digest
 from graphpool.proto.framing import digest
 
 
-def requirements(cuda_devices: set[int]) -> list[str]:
-    return [*_platform(), COMPILER, *(one for index in cuda_devices for one in gpu_words(index))]
+def requirements(gpu: int | None) -> list[str]:
+    return [*_platform(), COMPILER, *([] if gpu is None else gpu_words(gpu))]
 
 
 @cache
@@ -39,7 +39,7 @@ def use_gpu(model: str, preferred: int) -> int:
 
 
 def compiler_takes(flags: list[str]) -> bool:
-    command = [inductor.cpp_compiler(), *flags, "-fsyntax-only", "-x", "c++", "-"]
+    command = [cpp.compiler(), *flags, "-fsyntax-only", "-x", "c++", "-"]
     with suppress(OSError):
         return subprocess.run(command, input=b"", capture_output=True, check=False).returncode == 0
     return False

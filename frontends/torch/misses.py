@@ -6,7 +6,7 @@ from typing import Any
 
 from graphpool.frontends.torch import allowed, history
 from graphpool.frontends.torch.pieces import Piece
-from graphpool.frontends.torch.private import inductor
+from graphpool.frontends.torch.private import config
 from graphpool.frontends.torch.program import Body, TensorType
 from graphpool.frontends.torch.settings import Settings
 from graphpool.proto.framing import digest
@@ -28,7 +28,7 @@ def _fingerprint(piece: Piece, unit: Unit, settings: Settings) -> history.Finger
     changed = {
         name: value
         for name, value in settings.options.items()
-        if value != inductor.initial_option(name)
+        if value != config.initial_option(name)
     }
     return history.Fingerprint(
         key=unit.key,

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from graphpool.frontends.torch import allowed, codec
+from graphpool.frontends.torch import allowed, codec, layouts
 from graphpool.frontends.torch.cuts import Gaps, differentiated, find_gaps
 from graphpool.frontends.torch.private import dynamo, symbols
 from graphpool.frontends.torch.program import (
@@ -39,6 +39,10 @@ class Piece:
     """The index of the one that it runs on."""
     encoded: bytes | None
     """None if it cannot travel."""
+    span: tuple[int, int]
+    """Of the trace's ops."""
+    channels_last: frozenset[Node]
+    """The inputs and outputs that it has in that order, whatever strides Dynamo saw."""
     reason: str = ""
     """Why it is left to this process, if it is."""
 
@@ -51,19 +55,20 @@ class Piece:
         return tuple(map(symbols.hint, self.sizes))
 
 
-def split(trace: Trace) -> list[Piece]:
+def split(trace: Trace, channels_last: bool = True) -> list[Piece]:
+    """`channels_last` says whether Inductor may choose that order for convolutions."""
     if not trace.ops:
         return []
     gaps, weights = find_gaps(trace), list(map(_weight, trace.ops))
     kinds = [zlib.crc32(repr(_kind(op)).encode()) for op in trace.ops]
     cutter = _Cutter(trace, weights)
     pieces = []
-    for start, end in pairwise(choose_cuts(kinds, weights, gaps)):
+    for start, end in pairwise(choose_cuts(trace, kinds, weights, gaps)):
         if (whole := cutter.piece(start, end)).encoded is not None:
             pieces.append(whole)
         else:
             pieces += [cutter.piece(*part) for part in cutter.parts(start, end, gaps)]
-    return pieces
+    return cutter.with_channels_last(pieces) if channels_last else pieces
 
 
 def _kind(op: Node) -> tuple[object, ...]:
@@ -114,7 +119,19 @@ class _Cutter:
             spans = list(group)
             yield spans[0][0], spans[-1][1]
 
-    def piece(self, start: int, end: int) -> Piece:
+    def with_channels_last(self, pieces: list[Piece]) -> list[Piece]:
+        """Nothing changes unless that spares a transpose at some cut."""
+        chooser = layouts.Layouts(self._trace, self._last_use)
+        images = {
+            piece: chooser.images(self._trace.ops[slice(*piece.span)], piece.inputs, piece.outputs)
+            for piece in pieces
+        }
+        given = {node for piece in pieces for node in piece.outputs if node in images[piece]}
+        if not any(given.intersection(piece.inputs, images[piece]) for piece in pieces):
+            return pieces
+        return [self.piece(*each.span, images[each]) if images[each] else each for each in pieces]
+
+    def piece(self, start: int, end: int, channels_last: frozenset[Node] = frozenset()) -> Piece:
         trace, nodes = self._trace, self._trace.ops[start:end]
         results = {node: Result(number) for number, node in enumerate(nodes)}
         inputs: dict[Node, Input] = {}
@@ -132,19 +149,29 @@ class _Cutter:
         ops = []
         for node, mode in zip(nodes, trace.modes[start:end], strict=True):
             args, kwargs = _with_references(trace.arguments[node], reference)
-            ops.append(Op(node.target, args, kwargs, mode))
+            ops.append(Op(trace.out_of_place.get(node, node.target), args, kwargs, mode))
         outputs = [node for node in nodes if self._last_use.get(node, -1) >= end]
         for node in outputs:
+            if node in channels_last:
+                order = {"memory_format": torch.channels_last}
+                its_mode = ops[results[node].number].mode
+                ops.append(Op("contiguous", (results[node],), order, its_mode))
+                results[node] = Result(len(ops) - 1)
             if dynamo.example(node).requires_grad and node not in self._differentiated:
                 ops.append(Op("detach", (results[node],), {}, trace.first_mode))
                 results[node] = Result(len(ops) - 1)
-        types = tuple(self._type_of(node, reference) for node in inputs)
+        types = tuple(self._type_of(node, node in channels_last, reference) for node in inputs)
         at_least_two = tuple(symbols.is_at_least_two(dynamo.example(node)) for node in sizes)
         body = Body(len(inputs), tuple(ops), tuple(results[node] for node in outputs))
         program, weight = Program(at_least_two, types, body), sum(self._weights[start:end])
         gpus = _gpus([*inputs, *nodes])
         gpu = min(gpus, default=None)
-        piece = Piece(program, list(sizes), list(inputs), outputs, weight, gpu, None)
+        piece = Piece(
+            *(program, list(sizes), list(inputs), outputs, weight, gpu),
+            encoded=None,
+            span=(start, end),
+            channels_last=channels_last,
+        )
         try:
             if len(gpus) > 1:
                 raise UnsupportedError("an op has tensors on two GPUs")
@@ -153,13 +180,15 @@ class _Cutter:
             piece.reason = str(error)
         return piece
 
-    def _type_of(self, node: Node, reference: Callable[[Node], Any]) -> TensorType:
+    def _type_of(
+        self, node: Node, channels_last: bool, reference: Callable[[Node], Any]
+    ) -> TensorType:
         tensor = dynamo.example(node)
         if tensor.is_conj() or tensor.is_neg():
             raise UnsupportedError("a lazily conjugated or negated tensor crosses a cut")
         shape, strides = (
             _with_references(tuple(map(self._trace.size, sizes)), reference)
-            for sizes in (tensor.shape, tensor.stride())
+            for sizes in (tensor.shape, layouts.strides(node, channels_last))
         )
         requires_grad = tensor.requires_grad and node in self._differentiated
         return TensorType(tensor.dtype, tensor.device, shape, strides, requires_grad)

@@ -15,11 +15,12 @@ import torch
 from torch.fx import GraphModule, Node
 
 from graphpool.frontends.torch import allowed
-from graphpool.frontends.torch.private import dynamo, symbols, vmap
+from graphpool.frontends.torch.private import attention, dynamo, symbols, vmap
 from graphpool.frontends.torch.program import Formula, Mode, UnsupportedError
 
 _SCALARS = int, float, torch.SymInt, torch.SymFloat, torch.SymBool
 _ARITHMETIC = {operator.add, operator.sub, operator.mul, operator.truediv}
+_RUNNING_SUMS = {operator.iadd: operator.add, operator.isub: operator.sub}
 _SYMPY_FUNCTIONS = {
     "Add": operator.add,
     "Mul": operator.mul,
@@ -55,6 +56,8 @@ class Trace:
     """Of those, the tensors and the tuples."""
     outputs: Any = ()
     output_nodes: list[Node] = field(default_factory=list)
+    out_of_place: dict[Node, Any] = field(default_factory=dict)
+    """In-place ops that need not be, each with the function to call instead."""
     _sizes: dict[Any, Any] = field(default_factory=dict)
 
     def size(self, size: int | torch.SymInt) -> Any:
@@ -92,6 +95,7 @@ def read_graph(graph: GraphModule, real_inputs: list[Any]) -> Trace:
             _read_node(trace, node)
     if trace.last_mode.autocasts:
         raise UnsupportedError("the graph ends inside an autocast block")
+    trace.out_of_place = _running_sums(trace)
     return trace
 
 
@@ -145,13 +149,40 @@ def _read_node(trace: Trace, node: Node) -> None:
         arguments = _resolved(trace, (node.args, dict(node.kwargs)), node)
         operands = _tensor_nodes(arguments)
         has_tensors = bool(operands) or any(True for _ in tensors_of(value))
-        if node.target not in vmap.TARGETS and not (
+        if node.target not in (*vmap.TARGETS, *attention.TARGETS) and not (
             has_tensors and allowed.is_self_contained(node)
         ):
             raise UnsupportedError(f"{allowed.describe(node.target)} may affect any later op")
         trace.ops.append(node)
         trace.modes.append(mode)
         trace.arguments[node], trace.operands[node] = arguments, operands
+
+
+def _running_sums(trace: Trace) -> dict[Node, Any]:
+    """As in `total += layer(x)`, where nothing else sees the total before it is complete. In place,
+    those additions would bar every cut from the first layer to the last."""
+    modes = dict(zip(trace.ops, trace.modes, strict=True))
+    fresh, found = set(), {}
+    for op in trace.ops:
+        value, operands = dynamo.example(op), list(map(dynamo.example, trace.operands[op]))
+        if op.target not in _RUNNING_SUMS or not isinstance(total := op.args[0], Node):
+            given = set(map(dynamo.storage_of, tensors_of(operands)))
+            if (
+                isinstance(value, torch.Tensor)
+                and dynamo.storage_of(vmap.unbatched(value)) not in given
+            ):
+                fresh.add(op)
+        elif (
+            total in fresh
+            and modes[op].grad
+            and len(total.users) == 1
+            and value.is_floating_point()
+            and value.is_contiguous()
+            and all(operand.dtype == value.dtype for operand in operands)
+        ):
+            fresh.add(op)
+            found[op] = _RUNNING_SUMS[op.target]
+    return found
 
 
 def _require_plain(tensor: torch.Tensor) -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from graphpool.frontends.torch.private import inductor
+from graphpool.frontends.torch.private import config
 from graphpool.frontends.torch.program import UnsupportedError
 from graphpool.graphcore.errors import InputError
 from graphpool.proto.envelope import Record
@@ -64,15 +64,17 @@ class Settings(Record):
 
 def current_settings(patches: Mapping[str, Any], uses_cuda: bool) -> Settings:
     """`patches` are the Inductor options of this compile. Raises `UnsupportedError`."""
-    options = inductor.options() | {f"inductor.{name}": value for name, value in patches.items()}
+    options = config.options() | {f"inductor.{name}": value for name, value in patches.items()}
     if uses_cuda and options["inductor.triton.cudagraphs"]:
         raise UnsupportedError("a CUDA graph records the addresses of one layer's weights")
+    if config.compiles_saved_tensor_hooks():
+        raise UnsupportedError("saved-tensor hooks that are FX graphs would not reach a worker")
     for name, reason in _ONLY_IN_PROCESS.items():
         if options.get(name):
             raise UnsupportedError(reason)
     options = _deciding(options)
     for name, value in options.items():
-        if not _may_travel(name, value) and value != inductor.initial_option(name):
+        if not _may_travel(name, value) and value != config.initial_option(name):
             raise UnsupportedError(f"the option {name.partition('.')[2]} is not sent to workers")
     sent = {name: options[name] for name in sorted(options) if _may_travel(name, options[name])}
     return global_state().model_copy(update={"options": sent})
@@ -83,7 +85,7 @@ def global_state() -> Settings:
     return Settings(
         grad=torch.is_grad_enabled(),
         autocast={
-            device: str(torch.get_autocast_dtype(device))
+            device: _autocast_dtype(device)
             for device in _DEVICES
             if torch.is_autocast_enabled(device)
         },
@@ -103,7 +105,7 @@ def global_state() -> Settings:
 def other_options_digest() -> str:
     """Of the options that cannot travel, which environment variables may set. Whoever builds a
     unit must have the same."""
-    initial = {name: inductor.initial_option(name) for name in _deciding(inductor.options())}
+    initial = {name: config.initial_option(name) for name in _deciding(config.options())}
     kept = {
         name: value
         for name, value in sorted(initial.items())
@@ -115,7 +117,7 @@ def other_options_digest() -> str:
 @contextmanager
 def applied(settings: Settings) -> Iterator[None]:
     """For a build process, which keeps the global state until its next unit sets that anew."""
-    known = _deciding(inductor.options())
+    known = _deciding(config.options())
     for name, value in settings.options.items():
         if name not in known or not _may_travel(name, value):
             raise InputError(f"a unit may not set the option {name[:80]!r}")
@@ -131,7 +133,7 @@ def applied(settings: Settings) -> Iterator[None]:
     for name, (_, put) in _flags().items():
         put(settings.flags[name])
     with ExitStack() as stack:
-        stack.enter_context(inductor.with_options(settings.options))
+        stack.enter_context(config.with_options(settings.options))
         stack.enter_context(torch.set_grad_enabled(settings.grad))
         for device, dtype in settings.autocast.items():
             stack.enter_context(torch.autocast(device, _dtype(dtype)))
@@ -142,7 +144,7 @@ def _deciding(options: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: value
         for name, value in options.items()
-        if name not in inductor.FIXED_OPTIONS and not _OF_THE_MACHINE.fullmatch(name)
+        if name not in config.FIXED_OPTIONS and not _OF_THE_MACHINE.fullmatch(name)
     }
 
 
@@ -161,7 +163,27 @@ def _flags() -> dict[str, tuple[Callable[[], Any], Callable[[Any], None]]]:
     for kernel in _ATTENTION_KERNELS:
         accessors = attrgetter(f"{kernel}_sdp_enabled", f"enable_{kernel}_sdp")
         flags[f"attention.{kernel}"] = accessors(torch.backends.cuda)
+    flags["attention.priority"] = config.attention_priority, config.set_attention_priority
+    flags["attention.math_in_low_precision"] = (
+        torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed,
+        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp,
+    )
+    for device in _DEVICES:  # It matters while autocast is off too: a block may name no dtype.
+        flags[f"autocast.{device}.dtype"] = (
+            partial(_autocast_dtype, device),
+            partial(_set_autocast_dtype, device),
+        )
+    # Users change this to be rid of what is cached. A build has no use for it.
+    flags["cache_key_tag"] = lambda: torch.compiler.config.cache_key_tag, lambda _: None
     return flags
+
+
+def _autocast_dtype(device: str) -> str:
+    return str(torch.get_autocast_dtype(device))
+
+
+def _set_autocast_dtype(device: str, name: str) -> None:
+    torch.set_autocast_dtype(device, _dtype(name))
 
 
 def _dtype(name: str) -> torch.dtype:

@@ -16,7 +16,6 @@ import torch
 from torch import nn
 
 from graphpool.frontends.torch import versions
-from graphpool.frontends.torch.backend import backend, block_backend
 from graphpool.frontends.torch.blocks import find_blocks
 from graphpool.frontends.torch.zeros import has_negative_zero
 
@@ -28,7 +27,9 @@ _REMEMBERED_CALLS = 10_000
 class _Calls(dict[nn.Module, Callable[..., Any]]):
     """For one compiled model, the function that each of its blocks is passed to."""
 
-    def __init__(self) -> None:
+    def __init__(self, recipe: object = None) -> None:
+        self.recipe = recipe
+        """What it was made from."""
         self.ran_a_block = False
         self._nodes: list[range] = []
 
@@ -91,11 +92,13 @@ class _Dispatch:
 
 
 def compile_model(model: Any, keywords: dict[str, Any]) -> Any:
+    # Importing it hooks into Dynamo, which a program that only attaches a model has not asked for.
+    from graphpool.frontends.torch.backend import backend
+
     compile_ = partial(torch.compile, backend=backend, **keywords)
-    compile_block = partial(compile_, backend=block_backend)
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
         return compile_(model)
-    calls = _block_calls(model, compile_block) if versions.is_supported() else _Calls()
+    calls = _block_calls(model, keywords) if versions.is_supported() else _Calls()
     original: Any = type(model)
     wholes = {"__call__": model, "forward": types.MethodType(original.forward, model)}
     methods = {
@@ -111,23 +114,35 @@ def compile_model(model: Any, keywords: dict[str, Any]) -> Any:
     return compiled
 
 
-def _block_calls(model: nn.Module, compile_: Callable[..., Any]) -> _Calls:
+def _block_calls(model: nn.Module, keywords: dict[str, Any]) -> _Calls:
+    """A model that is compiled again in the same way gets the same one, and so keeps its traces."""
+    from graphpool.frontends.torch.backend import block_backend
     from graphpool.frontends.torch.private import dynamo
 
     @cache
     def function_for(_kind: object) -> Any:
         # Kinds that shared a code object would make Dynamo take their sizes for dynamic ones.
         code = dynamo.call_module.__code__.replace(co_name=f"call_block_{next(_numbers)}")
-        return compile_(types.FunctionType(code, dynamo.call_module.__globals__))
+        function = types.FunctionType(code, dynamo.call_module.__globals__)
+        return torch.compile(function, backend=block_backend, **keywords)
 
-    calls = _Calls()
+    kinds: dict[nn.Module, object] = {}
+    dispatches = []
     for block, kind in find_blocks(model).items():
         if dynamo.get_call(block) is None:
             dynamo.set_call(block, _Dispatch(block))
         if isinstance(dispatch := dynamo.get_call(block), _Dispatch):  # Or the user compiled it.
-            dispatch.owners.append(calls)
+            dispatches.append(dispatch)
             is_apart = any(has_negative_zero(vars(part), 3) for part in block.modules())
-            calls[block] = function_for(block if is_apart else kind)
+            kinds[block] = block if is_apart else kind
+    recipe = kinds, keywords
+    for earlier in dispatches[0].owners if dispatches else ():
+        if earlier.recipe == recipe:
+            return earlier
+    calls = _Calls(recipe)
+    calls.update((block, function_for(kind)) for block, kind in kinds.items())
+    for dispatch in dispatches:
+        dispatch.owners.append(calls)
     return calls
 
 

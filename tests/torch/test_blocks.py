@@ -1,7 +1,10 @@
 """`graphpool.torch.compile`: each kind of block is traced once, and no two are confused."""
 
 import copy
+import gc
+import operator
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -9,14 +12,16 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import graphpool.torch
-from graphpool.frontends.torch import wrapping
+from graphpool.frontends.torch import backend as backends
 from graphpool.frontends.torch.blocks import find_blocks
+from graphpool.frontends.torch.overwriting import copyable_inputs, with_copies
 from tests.torch.support import (
     WIDTH,
     Layer,
     WithoutInductor,
     assert_like_eager,
     batch,
+    fallbacks,
     pattern,
     stack,
     total,
@@ -34,8 +39,8 @@ def traces(monkeypatch):
         graphs.append(graph)
         return graph
 
-    monkeypatch.setattr(wrapping, "backend", record)
-    monkeypatch.setattr(wrapping, "block_backend", record)
+    monkeypatch.setattr(backends, "backend", record)
+    monkeypatch.setattr(backends, "block_backend", record)
     return graphs
 
 
@@ -56,6 +61,68 @@ def test_blocks_are_found_wherever_they_are_kept():
     for model, count in ((stack(3), 3), (named, 2), (Towers(), 8), (nested, 7)):
         assert list(map(type, find_blocks(model))) == [Layer] * count
     assert not find_blocks(Layer())
+
+
+def test_a_stage_whose_layers_all_differ_is_still_taken_by_layer():
+    odd = stack(2)
+    odd[0].up, odd[1].down = nn.Identity(), nn.Linear(WIDTH, 2)
+    assert list(map(type, find_blocks(nn.Sequential(stack(2), odd)))) == [Layer] * 4
+
+
+def test_compiling_a_model_again_keeps_its_traces_and_deleting_it_frees_it(traces):
+    model = stack(3)
+    for _ in range(3):
+        graphpool.torch.compile(model)(batch())
+    assert len(traces) == 1
+    graphpool.torch.compile(model, dynamic=True)(batch())
+    assert len(traces) == 2
+    weight = weakref.ref(model[0].up.weight)
+    del model, traces[:]
+    gc.collect()
+    assert weight() is None
+
+
+class Branch(Layer):
+    def forward(self, x):
+        return (x * 2).sin() * self.up.bias  # Eager mode saves `x * 2`, and compiled code `x`.
+
+
+class Accumulating(nn.Sequential):
+    def forward(self, x):
+        x = x + 1
+        for layer in self:
+            x += layer(x)
+        return x
+
+
+def test_a_block_s_input_may_be_overwritten_afterwards():
+    model = Accumulating(*stack(3, Branch))
+    assert_like_eager(model, graphpool.torch.compile, batch(), batch())
+    assert (total("total"), fallbacks()) == (1, [])
+
+
+def test_an_input_that_is_not_overwritten_is_copied_only_in_the_first_step():
+    def backend(graph, _):
+        return with_copies(copyable_inputs(graph), lambda x: given.append(x) or graph(x))
+
+    given, inputs = [], [batch() * 1, batch() * 1]
+    compiled = torch.compile(lambda x: x.sin(), backend=backend)
+    for x in inputs:
+        compiled(x).sum().backward()
+    assert list(map(operator.is_, given, inputs)) == [False, True]
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x.mul_(2).sin(), lambda x: x.data.mul_(2) + x, lambda x: x[0]]
+)
+def test_an_input_that_a_block_writes_or_returns_is_not_copied(function):
+    def backend(graph, _):
+        found.append(copyable_inputs(graph))
+        return graph
+
+    found = []
+    torch.compile(function, backend=backend)(batch() * 1)
+    assert found == [[]]
 
 
 def test_a_deep_model_is_traced_once():
@@ -246,6 +313,6 @@ def test_a_checkpoint_with_a_side_effect_is_compiled(monkeypatch):
                 x = layer(x, losses)
             return x, sum(losses)
 
-    monkeypatch.setattr(wrapping, "block_backend", backend := WithoutInductor())
+    monkeypatch.setattr(backends, "block_backend", backend := WithoutInductor())
     assert_like_eager(Model(*stack(3, Recording)), graphpool.torch.compile, batch())
     assert set(map(pattern, backend.graphs)) == {"a"}

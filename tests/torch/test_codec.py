@@ -40,7 +40,7 @@ def test_literals_that_python_calls_equal_stay_apart():
     [
         *("builtins.eval", "torch.load", "torch.save", "torch.from_file", "functional.importlib"),
         *("aten.from_file.default", "aten.save", "aten.warn", "aten._print", "aten.add.__class__"),
-        *("aten._assert_async.msg", "method.apply_", "method.type", "method.numpy", "method.set_"),
+        *("aten._assert_async.msg", "method.apply_", "method.numpy", "method.set_"),
         *("method.__reduce_ex__", "method.register_hook", "operator.attrgetter", "operator.call"),
     ],
 )
@@ -59,6 +59,8 @@ def test_a_target_outside_the_list_is_refused(name):
         ("torch.neg", ("tuple", ("formula", "getattr", ("input", 0), "__class__")), {}, None),
         ("getattr", ("tuple", ("input", 0), "__class__"), {}, None),
         ("method.add", ("tuple", "text"), {}, None),
+        ("attention.kernel_named", ("tuple", "__class__"), {}, None),
+        ("method.type", ("tuple", ("input", 0), "some.module.Class"), {}, None),
     ],
 )
 def test_text_that_could_become_code_is_refused(op):
@@ -71,6 +73,12 @@ def test_a_submitter_keeps_such_an_op_to_itself():
     for program in (program_calling(print), program_calling(torch.neg, "it's")):
         with pytest.raises(Unsupported):
             codec.encode(program)
+
+
+@pytest.mark.parametrize("kind", [torch.float64, "torch.DoubleTensor"])
+def test_a_cast_by_type_can_travel(kind):
+    program = program_calling("type", kind)
+    assert codec.decode(codec.encode(program)) == program
 
 
 def test_the_usual_spellings_of_an_op_can_travel():

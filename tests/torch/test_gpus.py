@@ -1,12 +1,13 @@
 """Ranks differ in their GPU's index, and still share one build."""
 
+from importlib import import_module
 from unittest.mock import patch
 
 import pytest
 import torch
 
 from graphpool.frontends.torch import codec
-from graphpool.frontends.torch.private import gpus
+from graphpool.frontends.torch.private import gpus, inductor
 from graphpool.frontends.torch.program import Body, Input, Op, Program, Result, TensorType
 from tests.torch.conftest import start_afresh
 from tests.torch.support import assert_like_eager, batch, fallbacks, stack, total, with_backend
@@ -50,6 +51,17 @@ def test_a_wrapper_that_names_its_gpu_in_a_new_way_is_refused():
         gpus.moved_source("torch.cuda.current_stream(3)", 3, 0)
 
 
+def test_importing_the_compiler_does_not_ask_the_driver_even_for_a_mig_device(monkeypatch):
+    """That would make CUDA unusable in the build processes, which are forked afterwards."""
+    import_module("torch._inductor.compile_fx")
+    monkeypatch.setenv("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-0")
+    monkeypatch.setattr(torch.cuda, "_initialized", False)
+    with patch.object(torch._C, "_cuda_getDeviceCount", create=True, return_value=1) as driver:
+        inductor.import_compiler()
+    driver.assert_not_called()
+
+
 @needs_gpus(1)
 def test_a_rank_that_loads_a_unit_neither_builds_nor_tunes_a_kernel(tmp_path, monkeypatch):
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
@@ -65,6 +77,16 @@ def test_a_rank_that_loads_a_unit_neither_builds_nor_tunes_a_kernel(tmp_path, mo
     ):
         assert_like_eager(model, with_backend, x, tolerance=1e-2)
     assert (total("compiled"), fallbacks()) == (0, [])
+
+
+def test_a_backward_pass_checks_the_alignment_of_what_was_saved():
+    from torch._inductor import compile_fx
+
+    with torch._subclasses.FakeTensorMode():
+        saved, gradient = (torch.empty(4, device="cuda") for _ in range(2))
+    assert compile_fx.get_input_idxs_to_check([saved, gradient], [0]) == [1]
+    with gpus.aligning_saved_tensors():
+        assert compile_fx.get_input_idxs_to_check([saved, gradient], [0]) == [0, 1]
 
 
 @needs_gpus(2)

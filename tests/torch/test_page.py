@@ -1,12 +1,15 @@
 """The HTML page of a process's graphs, and the guide's examples, which end by writing one."""
 
 import re
+import sys
 from html import unescape
 
 import pytest
 import torch
 
 import graphpool.torch
+from graphpool.frontends.torch.reporting import Report
+from graphpool.scheduler.backend import Progress
 from tests.docs.pages import page
 from tests.docs.running import run_examples
 from tests.torch.support import batch, stack, with_backend
@@ -51,3 +54,14 @@ def test_the_examples_of_the_guide(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(page("guides/pytorch.md"), monkeypatch)
     assert "Graph 1" in (tmp_path / "graphs.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("rank", "is_shown"), [("0", True), ("1", False)])
+def test_a_host_s_first_rank_shows_progress_on_a_terminal(rank, is_shown, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("LOCAL_RANK", rank)
+    with Report(torch.fx.symbolic_trace(lambda x: x)).progress() as show:
+        if show:
+            show(Progress("compile", done=2, total=3))
+    assert ("2/3" in capsys.readouterr().err) == is_shown

@@ -3,14 +3,30 @@
 import dataclasses
 import pickle
 import re
+import subprocess
+import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from graphpool.frontends.torch import machine
-from graphpool.frontends.torch.private import dynamo, gpus, inductor, ops, symbols, views, vmap
+from graphpool.frontends.torch.private import (
+    attention,
+    config,
+    cpp,
+    dynamo,
+    gpus,
+    inductor,
+    ops,
+    symbols,
+    views,
+    vmap,
+)
 from graphpool.frontends.torch.reading import subgraph_of
 from tests.support.environment import PROJECT
 
@@ -48,6 +64,18 @@ def test_modes_are_nodes():
     assert targets[:2] + targets[3:] == [*opening, dynamo.EXIT_AUTOCAST, dynamo.SET_GRAD_ENABLED]
 
 
+def test_a_choice_of_attention_kernels_is_made_and_undone_by_nodes():
+    def function(x):
+        with sdpa_kernel(SDPBackend.MATH):
+            return x + 1
+
+    nodes = traced(function, torch.ones(2))[0]
+    choices = [node.args[0] for node in nodes if node.target is attention.ENABLE_ONLY]
+    assert {node.target for choice in choices for node in choice} == {attention.KERNEL_NAMED}
+    names = [{node.args[0] for node in choice} for choice in choices]
+    assert names == [{"MATH"}, attention.enabled_kernels()]
+
+
 def test_fake_values_show_sharing_and_writes():
     def function(x):
         y = x + 1
@@ -58,6 +86,21 @@ def test_fake_values_show_sharing_and_writes():
     assert all(map(dynamo.is_plain, (x, y, row)))
     assert dynamo.storage_of(x) != dynamo.storage_of(y) == dynamo.storage_of(row)
     assert [dynamo.was_written(tensor) for tensor in (x, y, row)] == [False, True, True]
+
+
+def test_a_write_is_seen_without_keeping_the_tensor():
+    x = torch.ones(2, 2)
+    has_changed, storage = dynamo.watch_for_writes(x), weakref.ref(x.untyped_storage())
+    assert not has_changed()
+    x[0] += 1
+    del x
+    assert (has_changed(), storage()) == (True, None)
+
+
+def test_a_dispatch_mode_is_seen():
+    with FlopCounterMode(display=False):
+        assert dynamo.has_dispatch_mode()
+    assert not dynamo.has_dispatch_mode()
 
 
 def test_a_size_that_depends_on_data_is_marked():
@@ -99,16 +142,41 @@ def test_operators():
     assert {"add.Tensor", "relu"} <= ops.aten_names()
     assert "save" not in ops.aten_names()
     assert ops.operator_name(torch.ops.aten.add.Tensor) == "aten.add.Tensor"
+    names = "pow", "relu_", "rrelu", "view", "name"
+    assert list(map(ops.is_pointwise, names)) == [True, True, False, False, False]
     assert [ops.may_write(op) for op in (torch.ops.aten.add_, torch.ops.aten.add.Tensor)] == [1, 0]
 
 
 def test_options():
-    assert inductor.options().keys() >= inductor.FIXED_OPTIONS
-    with inductor.with_options({"inductor.cpp.threads": 7}):
-        assert inductor.options()["inductor.cpp.threads"] == 7
-        assert inductor.initial_option("inductor.cpp.threads") == -1
+    assert config.options().keys() >= config.FIXED_OPTIONS
+    with config.with_options({"inductor.cpp.threads": 7}):
+        assert config.options()["inductor.cpp.threads"] == 7
+        assert config.initial_option("inductor.cpp.threads") == -1
     assert dynamo.stock_inductor("max-autotune", {}).config["max_autotune"]
     assert machine.COMPILER in machine.capabilities()
+
+
+def test_convolutions_are_channels_last_unless_an_option_forbids_it():
+    assert config.prefers_channels_last({}) == torch.backends.mkldnn.is_available()
+    assert not config.prefers_channels_last({"layout_optimization": False})
+
+
+def test_a_callback_runs_before_the_trace():
+    events = []
+    dynamo.before_tracing(lambda: events.append("start"))
+    traced(lambda x: x + 1, torch.ones(2), inspect=lambda _: events.append("graph"))
+    assert events == ["start", "graph"]
+
+
+def test_importing_the_compiler_starts_no_thread():
+    """Build processes are forked afterwards."""
+    program = """if True:
+        import psutil, torch
+        before = psutil.Process().num_threads()
+        import graphpool.frontends.torch.building
+        assert psutil.Process().num_threads() == before and not torch.cuda.is_initialized()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_module_s_call_can_be_replaced():
@@ -138,20 +206,20 @@ def test_a_compile_is_saved_and_loaded_with_kernels_of_our_choosing():
     sources, asked = {}, []
 
     def note(types, source):
-        sources[source] = inductor.with_bindings(types, source)
+        sources[source] = cpp.with_bindings(types, source)
 
     def accepts(flags):
         asked.append(flags)
         return machine.compiler_takes(flags)
 
     graph = torch.fx.symbolic_trace(lambda x: (x.sin(),))
-    with inductor.vectors_checked_by(accepts), inductor.empty_caches(), symbols.new_compile():
+    with cpp.vectors_checked_by(accepts), inductor.empty_caches(), symbols.new_compile():
         fake = symbols.fake_mode().from_tensor(x := torch.randn(40), static_shapes=True)
         saved = inductor.compile_and_save(graph, [fake], note)
         ((source, module),) = sources.items()
         with ThreadPoolExecutor() as threads:
-            library = inductor.build_library(module, threads)()
-        kernels = {source: inductor.load_kernel(library, "contract_test", "kernel")}
+            library = cpp.build_library(module, threads)()
+        kernels = {source: cpp.load_kernel(library, "contract_test", "kernel")}
         assert torch._inductor.cpu_vec_isa.VecAVX2().check_build("not C++") == accepts(asked[-1])
     with inductor.empty_caches():
         (result,) = inductor.load(saved, lambda _, source: kernels.pop(source))(x)

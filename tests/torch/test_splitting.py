@@ -1,10 +1,12 @@
 """Where Dynamo's graph is cut, and which pieces are one unit."""
 
+import operator
 from functools import partial
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from graphpool.frontends.torch.linking import with_strides
@@ -73,9 +75,63 @@ def test_alternating_layers_and_several_stacks_repeat(layers, most_distinct):
     assert sum(distinct.values()) <= 0.4 * sum(piece.weight for piece in pieces)
 
 
-def test_tiny_layers_are_taken_several_at_a_time():
-    model = nn.Sequential(*(m for _ in range(16) for m in (nn.Linear(WIDTH, WIDTH), nn.ReLU())))
-    assert pattern(pieces_of(model, batch())) == "aaaa"
+def test_a_rarer_kind_of_layer_is_the_same_unit_at_either_end():
+    def keys_of(layers):
+        return keys(between_ends(*({"L": Layer, "G": Gated}[letter]() for letter in layers)))
+
+    assert keys_of("GLLLGLLL") == keys_of("LLLGLLLG") == keys_of("LLLGLL")
+
+
+def test_tiny_layers_are_taken_several_at_a_time_in_units_that_serve_any_depth():
+    def layers(depth):
+        return [m for _ in range(depth) for m in (nn.Linear(WIDTH, WIDTH), nn.ReLU())]
+
+    assert pattern(pieces_of(nn.Sequential(*layers(14)), batch())) == "aaabb"
+    units = keys(between_ends(*layers(20)))
+    assert keys(between_ends(*layers(9))) == keys(between_ends(*layers(11))) == units
+    edited = between_ends(*layers(9), nn.Linear(WIDTH, WIDTH), nn.Tanh(), *layers(10))
+    assert len(keys(edited) - units) == 1
+
+
+class Translator(nn.Module):
+    """The second half of a decoder's layer has the same ops as an encoder's layer."""
+
+    def __init__(self, encoders, decoders):
+        super().__init__()
+        self.encoders, self.decoders = stack(encoders), stack(decoders)
+
+    def forward(self, x):
+        memory = x.cos()
+        for layer in self.encoders:
+            memory = memory + layer(memory * memory)
+        x, memory = x.exp(), memory.exp()
+        for layer in self.decoders:
+            x = x + x.cumsum(0)
+            x = x + layer(x * memory)
+        return x.sum()
+
+
+def test_two_stacks_with_parts_in_common_are_cut_alike_at_any_depths():
+    assert keys(Translator(8, 3)) == keys(Translator(3, 6))
+
+
+def test_small_repeats_that_stand_side_by_side_are_not_cut():
+    layer = Layer()
+    assert pattern(pieces_of(lambda x, y: [layer(x), layer(y)], batch(), batch())) == "a"
+    many = [batch() for _ in range(12)]
+    assert pattern(pieces_of(lambda xs: [layer(x) for x in xs], many)) == "a" * 12
+
+
+def test_a_loop_over_time_gives_no_unit_for_each_step():
+    class Recurrent(Layer):
+        def forward(self, x):
+            state = x[0]
+            for time in range(6):
+                state = super().forward(state + x[time])
+            return x * state
+
+    assert pattern(pieces_of(Recurrent(), batch(6))) == "a"
+    assert pattern(pieces_of(stack(2, Recurrent), batch(6))) == "aa"
 
 
 class Checkpointed(Layer):
@@ -157,9 +213,94 @@ def test_a_layer_that_writes_to_the_last_one_s_output_is_not_cut_from_it():
     split_and_check(model)
 
 
+def with_a_mask(use):
+    """A model that fills a mask in place, and passes it to `use` in each layer."""
+    layers = stack(3)
+
+    def model(x):
+        mask = torch.zeros(x.shape, dtype=torch.int64)
+        mask[0] = 1
+        for layer in layers:
+            x = use(layer(x) * 2, mask)
+        return x
+
+    return model
+
+
+def _set_an_item(x, mask):
+    mask[1] = 2
+    return x + mask
+
+
+READS = {
+    "a view": lambda x, mask: x + mask[:, :1].to(torch.int64),
+    "indices": lambda x, mask: x + nn.functional.embedding(mask[:, 0], x),
+    "an operand of a write": lambda x, mask: x.add_(mask),
+    "a checkpoint": lambda x, mask: checkpoint(torch.mul, x, mask, use_reentrant=False),
+}
+WRITES = {
+    "a method": lambda x, mask: x + mask[:].add_(1),
+    "an operator": lambda x, mask: x + operator.iadd(mask, 1),
+    "an item": _set_an_item,
+    "a function": lambda x, mask: x + torch.neg_(mask),
+    "an argument": lambda x, mask: x + nn.functional.relu(mask, True),
+    "an output": lambda x, mask: x + torch.neg(mask, out=mask),
+}
+
+
+@pytest.mark.parametrize("use", READS)
+def test_reading_what_was_filled_in_place_bars_no_cut(use):
+    assert "bb" in pattern(pieces_of(with_a_mask(READS[use]), batch()))
+
+
+@pytest.mark.parametrize("use", WRITES)
+def test_writing_to_it_again_does(use):
+    assert pattern(pieces_of(with_a_mask(WRITES[use]), batch())) == "a"
+
+
+@pytest.mark.parametrize("use", ["returned", "detached", "read early"])
+def test_a_running_sum_bars_no_cut_unless_it_is_read_early(use):
+    class Summing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers, self.heads = stack(3), stack(3, partial(nn.Linear, WIDTH, WIDTH))
+
+        def forward(self, x):
+            total = torch.zeros_like(x)
+            early = total[0] if use == "read early" else x
+            for layer, head in zip(self.layers, self.heads, strict=True):
+                x = layer(x)
+                total += head(x)
+            return x, early * 2, total.detach() if use == "detached" else total
+
+    assert ("bbb" in split_and_check(Summing())[0]) == (use != "read early")
+
+
+class Attending(Layer):
+    def forward(self, x):
+        with sdpa_kernel([SDPBackend.MATH], set_priority=True):
+            x = nn.functional.scaled_dot_product_attention(*[x[None, None]] * 3)[0, 0]
+        return super().forward(x)
+
+
+def test_a_choice_of_attention_kernels_travels_and_is_not_cut():
+    assert split_and_check(stack(3, Attending)) == ["aaa"]
+    assert torch.backends.cuda.flash_sdp_enabled()
+
+    def model(x):
+        # Without a priority here, PyTorch would keep the inner one for later tests.
+        with sdpa_kernel(SDPBackend.MATH, set_priority=True):
+            return layers(x)
+
+    layers = stack(3, Attending)
+    assert pattern(pieces_of(model, batch())) == "a"
+
+
 def test_a_piece_gets_the_strides_that_it_was_compiled_for():
     x = torch.randn(3, 1, 4, requires_grad=True)
-    assert with_strides(x, (4, 99, 1)) is x
+    assert with_strides(x, x.stride()) is x
+    same = with_strides(x, (4, 99, 1))
+    assert (same.stride(), same.data_ptr()) == ((4, 99, 1), x.data_ptr())
     moved = with_strides(x, (1, 3, 3))
     assert (moved.stride(), torch.equal(moved, x)) == ((1, 3, 3), True)
     assert torch.equal(*torch.autograd.grad(moved, x, x.detach()), x)

@@ -17,7 +17,7 @@ from graphpool.frontends.torch.exported.messages import (
     Payload,
     slot,
 )
-from graphpool.frontends.torch.private import aot, inductor, ops, symbols
+from graphpool.frontends.torch.private import aot, cpp, inductor, ops, symbols
 from graphpool.frontends.torch.program import TensorType
 from graphpool.graphcore.errors import CompileError, InputError
 from graphpool.scheduler.targets import Output
@@ -44,7 +44,7 @@ def build(blob: bytes, folder: Path) -> Output:
 
     with (
         settings.applied(_DEFAULTS),
-        inductor.vectors_checked_by(machine.compiler_takes),
+        cpp.vectors_checked_by(machine.compiler_takes),
         inductor.empty_caches(),
         ops.leaving_vmaps(),
     ):

@@ -42,6 +42,18 @@ def was_written(tensor: torch.Tensor) -> bool:
     return bool(tensor._version)
 
 
+def watch_for_writes(tensor: torch.Tensor) -> Callable[[], bool]:
+    """Whether the tensor has been written to since. This does not keep its memory alive."""
+    twin, version = tensor.detach(), tensor._version
+    twin.data = tensor.new_empty(0)  # It still shares the version counter.
+    return lambda: bool(twin._version != version)
+
+
+def has_dispatch_mode() -> bool:
+    """Whether something sees each op that runs, as a selective checkpoint does."""
+    return bool(torch._C._len_torch_dispatch_stack())
+
+
 def stock_inductor(mode: str | None, options: Mapping[str, Any]) -> Any:
     """The default backend. It checks its arguments, and has the resulting options as `config`."""
     return torch._TorchCompileInductorWrapper(mode, dict(options), None)
@@ -69,6 +81,16 @@ def bypass_ddp_buckets(backend: Callable[..., Any]) -> None:
         return split(self, graph, inputs, **options)
 
     DDPOptimizer.compile_fn = compile_fn
+
+
+def before_tracing(callback: Callable[[], None]) -> None:
+    """For any backend's frames, until `torch.compiler.reset`."""
+    torch._dynamo.on_compile_start(lambda _: callback())
+
+
+def after_tracing(callback: Callable[[], None]) -> None:
+    """Also after a trace that fails."""
+    torch._dynamo.on_compile_end(lambda _: callback())
 
 
 def sharing_traces(instances: int) -> AbstractContextManager[Any]:

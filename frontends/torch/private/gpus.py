@@ -1,4 +1,4 @@
-"""Moving a compiled unit to another GPU of the same model.
+"""Building a unit for a GPU, and moving it to another of the same model.
 
 Inductor writes a GPU's index into its wrappers and its cache entries, but not into the binaries.
 """
@@ -8,13 +8,14 @@ import dataclasses
 import io
 import pickle
 import re
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import torch
+
+from graphpool.frontends.torch.private.trimming import graphs_of, set_source
 
 _BEFORE_AN_INDEX = (
     r"\btorch\.cuda\.(?:_DeviceGuard\(|set_device\(|default_generators\[)"
@@ -28,7 +29,7 @@ def unpickle_on(saved: bytes, built_on: int, gpu: int) -> Any:
     result = _Unpickler(saved, gpu).load()
     if result.runtime_metadata.graphsafe_rng_state_index is not None:
         result.runtime_metadata.graphsafe_rng_state_index = gpu
-    for graph in _graphs(result):
+    for graph in graphs_of(result):
         _move_graph(graph, built_on, gpu)
     return result
 
@@ -45,7 +46,7 @@ def moved_source(source: str, old: int, new: int) -> str:
 
 
 def gpus_used(result: Any) -> set[int]:
-    return {index for graph in _graphs(result) for index in graph.device_idxs}
+    return {index for graph in graphs_of(result) for index in graph.device_idxs}
 
 
 def bundling_all_kernels() -> AbstractContextManager[Any]:
@@ -56,13 +57,22 @@ def bundling_all_kernels() -> AbstractContextManager[Any]:
     return patch.object(TritonBundler, "put_winner", create=True)
 
 
+def aligning_saved_tensors() -> AbstractContextManager[Any]:
+    """A backward pass takes what was saved to be aligned, if the example was. A unit's examples all
+    are, but its real inputs may be slices, so it must check those as the forward pass does."""
+    from torch._inductor import compile_fx
+
+    to_check = compile_fx.get_input_idxs_to_check
+    return patch.object(compile_fx, "get_input_idxs_to_check", lambda xs, _static: to_check(xs, ()))
+
+
 def keep_tuned_kernels(result: Any) -> None:
     """Leaves each kernel only the configuration that won here. Otherwise every rank would time them
     all again, and ranks that chose differently would round differently."""
     from torch._inductor.runtime.runtime_utils import triton_config_to_hashable as key_of
     from torch._inductor.runtime.triton_heuristics import check_autotune_cache
 
-    for kernel in (entry.kernel for graph in _graphs(result) for entry in _kernels(graph)):
+    for kernel in (entry.kernel for graph in graphs_of(result) for entry in _kernels(graph)):
         built = {key_of(compiled.config): compiled for compiled in kernel.compile_results}
         configs = [compiled.config for compiled in kernel.compile_results]
         best, *others = check_autotune_cache(configs, kernel.filename, kernel.inductor_meta)[0]
@@ -95,18 +105,12 @@ class _Unpickler(pickle.Unpickler):
         return torch.load(io.BytesIO(data), map_location=place, weights_only=False)
 
 
-def _graphs(result: Any) -> Iterator[Any]:
-    for loadable in filter(None, (result.compiled_fw, result.compiled_bw)):
-        yield loadable.result
-
-
 def _kernels(graph: Any) -> list[Any]:
     return list(graph._triton_bundle.static_autotuners) if graph._triton_bundle else []
 
 
 def _move_graph(graph: Any, old: int, new: int) -> None:
     from torch._inductor.async_compile import CompiledTritonKernels
-    from torch._inductor.codecache import code_hash
 
     # A built kernel is found by its source, which is a string in the wrapper.
     nodes = ast.walk(ast.parse(graph.source_code))
@@ -114,8 +118,7 @@ def _move_graph(graph: Any, old: int, new: int) -> None:
     key = CompiledTritonKernels.key
     keys = {key(text): key(moved_source(text, old, new)) for text in texts}
 
-    graph.source_code = moved_source(graph.source_code, old, new)
-    graph.cache_key = code_hash(graph.source_code)
+    set_source(graph, moved_source(graph.source_code, old, new))
     graph.device_idxs = type(graph.device_idxs)(new for _ in graph.device_idxs)
     if bundle := graph._triton_bundle:
         graph._triton_bundle = dataclasses.replace(

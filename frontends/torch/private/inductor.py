@@ -1,83 +1,45 @@
-"""Inductor and AOTAutograd: their options, compiling ahead of time, and their C++ kernels."""
+"""Inductor and AOTAutograd: compiling a graph ahead of time, and loading the result."""
 
+import os
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from importlib import import_module
+from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch._functorch import config as autograd_config
-from torch._inductor import config as inductor_config
 
-from graphpool.frontends.torch.private import gpus
-
-Kernel: TypeAlias = Callable[..., None]
-GetKernel: TypeAlias = Callable[[Sequence[str], str], Kernel]
-"""From the C++ types of a kernel's arguments, and its source."""
-
-_CONFIGS = {"inductor": inductor_config, "autograd": autograd_config}
-
-_AHEAD_OF_TIME = {
-    "inductor.fx_graph_cache": True,
-    "inductor.fx_graph_remote_cache": False,
-    "inductor.bundle_triton_into_fx_graph_cache": True,
-    "inductor.triton.autotune_at_compile_time": True,
-    "inductor.triton.cudagraphs": False,
-    # AOTAutograd makes a result that can be saved only on the way into its cache.
-    "autograd.enable_autograd_cache": True,
-    "autograd.enable_remote_autograd_cache": False,
-    "autograd.bundled_autograd_cache": True,
-    "autograd.bypass_autograd_cache_key": True,
-    "autograd.force_non_lazy_backward_lowering": True,
-    # Stock PyTorch learns of `retain_graph` at the first backward pass, and compiles only then.
-    "autograd.donated_buffer": False,
-}
-FIXED_OPTIONS = frozenset(_AHEAD_OF_TIME)
-
-
-def options() -> dict[str, Any]:
-    """By names such as `inductor.cpp.threads`."""
-    return {
-        f"{owner}.{name}": value
-        for owner, config in _CONFIGS.items()
-        for name, value in config.get_config_copy().items()
-    }
-
-
-def initial_option(name: str) -> Any:
-    """Its value before the program set any: PyTorch's default, or an environment variable's."""
-    owner, _, name = name.partition(".")
-    return _CONFIGS[owner]._config[name].default
-
-
-@contextmanager
-def with_options(values: Mapping[str, Any]) -> Iterator[None]:
-    parts: dict[str, dict[str, Any]] = {owner: {} for owner in _CONFIGS}
-    for name, value in values.items():
-        owner, _, name = name.partition(".")
-        parts[owner][name] = value
-    with inductor_config.patch(parts["inductor"]), autograd_config.patch(parts["autograd"]):
-        yield
+from graphpool.frontends.torch.private import config, cpp, gpus, trimming
 
 
 def import_compiler() -> None:
-    """Loads what the first compile of a process otherwise would. It starts no thread."""
-    import torch._inductor.codegen.cpp
-    import torch._inductor.compile_fx
-    import torch._inductor.fx_passes.joint_graph
-    import torch._inductor.fx_passes.post_grad
-    import torch._inductor.scheduler  # noqa: F401
+    """Loads what the first compile of a process otherwise would. It starts no thread, and
+    not CUDA either, which no fork of this process could then use."""
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    with ExitStack() as stack:
+        if torch.cuda._is_compiled():
+            # Where NVML has no answer, as for a MIG device, PyTorch would ask the driver.
+            count = int(bool(os.environ.get("CUDA_VISIBLE_DEVICES")))
+            stack.enter_context(patch.object(torch._C, "_cuda_getDeviceCount", lambda: count))
+        _import_compiler()
+
+
+def _import_compiler() -> None:
+    from torch._inductor.codegen.common import init_backend_registration
+    from torch._inductor.fx_passes import joint_graph, post_grad
+
+    for module in ("torch._inductor.compile_fx", "sympy.physics.units", "setuptools"):
+        import_module(module)
+    init_backend_registration()
+    if not torch.cuda.is_available():  # Or tracing the patterns might start CUDA.
+        with patch.object(torch.fx.interpreter, "tqdm"):  # Even a hidden bar has a thread.
+            joint_graph.lazy_init(torch.device("cpu"))
+            post_grad.lazy_init()
 
 
 def source_version() -> str:
     return str(torch.version.git_version)[:12]
-
-
-def cpp_compiler() -> str:
-    return str(inductor_config.cpp.cxx[-1])
 
 
 @contextmanager
@@ -89,86 +51,67 @@ def empty_caches() -> Iterator[None]:
         yield
 
 
-def scratch_folder() -> Path:
-    """One from which libraries may be loaded."""
-    from torch._inductor.runtime.cache_dir_utils import cache_dir
-
-    return Path(cache_dir())
-
-
-def compile_and_save(graph: torch.fx.GraphModule, inputs: Sequence[Any], get: GetKernel) -> bytes:
+def compile_and_save(
+    graph: torch.fx.GraphModule, inputs: Sequence[Any], get: cpp.GetKernel
+) -> bytes:
     """Forward and backward, with any Triton binaries. C++ kernels are left to `get`."""
     from torch._inductor.compile_fx import compile_fx
 
-    caching = torch.compiler.config.patch(force_disable_caches=False)
-    with caching, with_options(_AHEAD_OF_TIME), _kernels_from(get), gpus.bundling_all_kernels():
+    with (
+        config.ahead_of_time(),
+        cpp.kernels_from(get),
+        _saving_final_relus(),
+        gpus.bundling_all_kernels(),
+        gpus.aligning_saved_tensors(),
+    ):
         result = compile_fx(graph, list(inputs)).serialize()
     result.runtime_metadata.bw_donated_idxs = []  # Or the loader's own option would decide.
     if len(used := gpus.gpus_used(result)) > 1:
         raise ValueError("it names a GPU by its index, so it cannot move to another")
     if used:
         gpus.keep_tuned_kernels(result)
+    trimming.trim(result)
     return pickle.dumps(result)
 
 
 def load(
-    saved: bytes, get: GetKernel, built_on: int | None = None, gpu: int | None = None
+    saved: bytes, get: cpp.GetKernel, built_on: int | None = None, gpu: int | None = None
 ) -> Callable[..., Sequence[Any]]:
     """This runs code from `saved`. If that is for the GPU `built_on`, it is moved to `gpu`."""
     from torch._functorch._aot_autograd.aot_autograd_result import deserialize_bundled_cache_entry
 
-    from graphpool.frontends.torch.private.runtime import direct_call
+    from graphpool.frontends.torch.private.runtime import direct_call, is_plain
 
     if built_on is None or gpu is None:
         result = pickle.loads(saved)
     else:
         result = gpus.unpickle_on(saved, built_on, gpu)
-    with with_options(_AHEAD_OF_TIME), _kernels_from(get):
+    is_direct = is_plain(result)
+    # The general wrappers use modules of the compiler without importing them.
+    loader = trimming.loading_without_compiler() if is_direct else nullcontext()
+    with config.ahead_of_time(), cpp.kernels_from(get), loader:
         function: Callable[..., Sequence[Any]] = deserialize_bundled_cache_entry(result)
-    return direct_call(result) or function
+    return direct_call(result) if is_direct else function
 
 
-@contextmanager
-def vectors_checked_by(accepts: Callable[[list[str]], bool]) -> Iterator[None]:
-    """`accepts` says whether the compiler knows some flags for vector instructions. Inductor's own
-    check builds a library for each set of them, and starts a Python to load it."""
-    from torch._inductor.cpu_vec_isa import VecISA
+def _saving_final_relus() -> AbstractContextManager[Any]:
+    """The next layer keeps a unit's result for its own backward pass, so saving it costs nothing.
+    Not knowing that, the partitioner would store a mask of the ReLU as well.
 
-    with patch.object(
-        VecISA, "check_build", lambda isa, _: accepts(isa.build_arch_flags().split())
-    ):
-        yield
+    Other results are left alone: eager mode may not save them, so a caller may write to them. So
+    are images that are not channels-last, of which the next layer keeps a transposed copy instead.
+    """
+    from torch._functorch import partitioners
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+    size_of = partitioners._size_of
 
-def with_bindings(types: Sequence[str], source: str) -> str:
-    """A kernel as the source of a Python module, whose name and only function are `kernel`."""
-    from torch._inductor.codecache import CppPythonBindingsCodeCache as Bindings
+    def cost_of(node: torch.fx.Node) -> Any:
+        is_result = any(user.op == "output" for user in node.users)
+        if is_result and node.target is torch.ops.aten.relu.default:
+            strides = node.meta["val"].stride()
+            if len(strides) != 4 or statically_known_true(strides[1] == 1):
+                return 1
+        return size_of(node)
 
-    with patch.object(Bindings, "load_async") as build:
-        Bindings.load_pybinding_async(types, source)
-    return str(build.call_args.args[0])
-
-
-def build_library(source: str, threads: Executor) -> Callable[[], Path]:
-    """Starts the compiler on a module like that. The result waits for it."""
-    from torch._inductor.codecache import CppPythonBindingsCodeCache as Bindings
-
-    module = Bindings.load_async(source, submit_fn=threads.submit)
-    return lambda: Path(module().__file__)
-
-
-def load_kernel(library: Path, package: str, module: str) -> Kernel:
-    """`package` must be another for each library."""
-    from torch._inductor.codecache import CppPythonBindingsCodeCache as Bindings
-
-    with patch.object(Bindings, "entry_function", module):
-        kernel: Kernel = Bindings._load_library_inner(str(library), package).kernel
-    return kernel
-
-
-@contextmanager
-def _kernels_from(get: GetKernel) -> Iterator[None]:
-    from torch._inductor.async_compile import AsyncCompile
-
-    with patch.object(AsyncCompile, "cpp_pybinding", staticmethod(get)):
-        yield
+    return patch.object(partitioners, "_size_of", cost_of)

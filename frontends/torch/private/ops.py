@@ -77,6 +77,15 @@ def operator_name(target: Any) -> str | None:
     return str(target) if is_operator else None
 
 
+@cache
+def is_pointwise(name: str) -> bool:
+    """Whether ATen's operator of that name works on each element alone, and draws no numbers."""
+    if not isinstance(packet := getattr(torch.ops.aten, name, None), torch._ops.OpOverloadPacket):
+        return False
+    tags = {tag for overload in packet.overloads() for tag in getattr(packet, overload).tags}
+    return torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
+
+
 def may_write(target: Any) -> bool:
     """Whether the schema of an operator under `torch.ops` lets it write to an argument."""
     if isinstance(target, torch._ops.OpOverloadPacket):

@@ -12,10 +12,8 @@ from torch._functorch._aot_autograd.runtime_wrappers import AOTDispatchAutograd
 from torch._functorch._aot_autograd.schemas import OutputType
 
 
-def direct_call(result: Any) -> Callable[..., Sequence[Any]] | None:
-    """For a result that AOTAutograd has loaded. None if it needs the general wrappers."""
-    if not _is_plain(result):
-        return None
+def direct_call(result: Any) -> Callable[..., Sequence[Any]]:
+    """For a plain result that AOTAutograd has loaded."""
     meta, count = result.runtime_metadata, result.runtime_metadata.num_outputs
     run_forward = result.compiled_fw.result.current_callable
     run_backward = result.compiled_bw.result.current_callable
@@ -73,7 +71,7 @@ class _NotDifferentiable(torch.autograd.Function):  # type: ignore[misc]
         raise RuntimeError("torch.compile does not support double backward")
 
 
-def _is_plain(result: Any) -> bool:
+def is_plain(result: Any) -> bool:
     """It has a backward pass, saves only tensors, and returns new ones of fixed sizes."""
     meta = result.runtime_metadata
     if result.compiled_bw is None or not torch.is_grad_enabled():

@@ -16,7 +16,7 @@ from graphpool.frontends.runners import CannotMeasureError
 from graphpool.frontends.torch import machine
 from graphpool.frontends.torch.exported.measuring import PackageRunner
 from graphpool.frontends.torch.exported.models import ParsedProgram
-from graphpool.frontends.torch.private import inductor
+from graphpool.frontends.torch.private import cpp
 from tests.docs.pages import page
 from tests.docs.running import run_examples
 from tests.support.commands import run
@@ -34,7 +34,7 @@ def exported(seed, path="model.pt2", kind=Tricky):
 
 
 def loaded(path):
-    with inductor.vectors_checked_by(machine.compiler_takes):  # Its own check takes seconds.
+    with cpp.vectors_checked_by(machine.compiler_takes):  # Its own check takes seconds.
         return torch._inductor.aoti_load_package(str(path))
 
 
@@ -186,5 +186,5 @@ def test_a_program_is_rebuilt_from_its_outline_to_be_timed(device):
 
 
 def test_the_examples_of_the_guide(monkeypatch):
-    with inductor.vectors_checked_by(machine.compiler_takes):
+    with cpp.vectors_checked_by(machine.compiler_takes):
         run_examples(page("guides/exported-programs.md"), monkeypatch)

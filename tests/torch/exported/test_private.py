@@ -12,7 +12,7 @@ from torch import nn
 from torch._inductor.codecache import AotCodeCompiler
 
 from graphpool.frontends.torch import allowed, machine
-from graphpool.frontends.torch.private import aot, inductor, ops, symbols
+from graphpool.frontends.torch.private import aot, cpp, inductor, ops, symbols
 from tests.support.environment import PROJECT
 
 pytestmark = pytest.mark.torch
@@ -57,7 +57,7 @@ def test_generated_code_has_no_value_of_a_weight_and_all_that_it_is_given(device
     names = {name: f"called {name}" for name in ("scalar", "single", "few", "count")}
     with (
         patch.object(AotCodeCompiler, "compile", stop),
-        inductor.vectors_checked_by(machine.compiler_takes),
+        cpp.vectors_checked_by(machine.compiler_takes),
         inductor.empty_caches(),
         pytest.raises(StopError),
     ):

@@ -1,0 +1,58 @@
+"""Which op may write to which memory.
+
+A fake tensor's version says whether the graph writes to it, but not where. Each op that is wrongly
+suspected bars the cuts before it, and a mask that was filled in place is used by every layer.
+"""
+
+import inspect
+from collections.abc import Iterable
+
+import torch
+from torch.fx import GraphModule, Node
+
+from graphpool.frontends.torch import allowed
+from graphpool.frontends.torch.private import dynamo, ops
+from graphpool.frontends.torch.reading import subgraph_of, tensors_of
+
+_UPDATE_STATISTICS = ("batch_norm", "instance_norm", "moving_avg_obs")
+"""They write to their running statistics, and say so neither in a schema nor in a version count."""
+_IN_PLACE_OPERATORS = (
+    *("iadd", "iand", "ifloordiv", "ilshift", "imod", "imul", "ior", "ipow", "irshift", "isub"),
+    *("itruediv", "ixor", "setitem"),
+)
+
+
+def written_storages(op: Node, operands: Iterable[Node]) -> set[int]:
+    """Of the operands' storages, those that the op may write to."""
+    name = allowed.describe(op.target)
+    has_statistics = any(part in name for part in _UPDATE_STATISTICS)
+    return {
+        dynamo.storage_of(tensor)
+        for position, operand in enumerate(operands)
+        for tensor in tensors_of(dynamo.example(operand))
+        if (dynamo.was_written(tensor) and _may_write(op, operand, tensor))
+        or (has_statistics and position and not tensor.requires_grad)
+    }
+
+
+def _may_write(op: Node, operand: Node, tensor: torch.Tensor) -> bool:
+    target, name = op.target, allowed.describe(op.target)
+    if "out" in op.kwargs or not (allowed.name_of(target) or ops.operator_name(target)):
+        return True  # A Python function that Dynamo kept whole may do anything.
+    if subgraphs := list(filter(None, map(subgraph_of, op.all_input_nodes))):
+        return any(map(_writes_to_an_input, subgraphs))
+    results = set(map(dynamo.storage_of, tensors_of(dynamo.example(op))))
+    if name in _IN_PLACE_OPERATORS or (op.op == "call_method" and name.endswith("_")):
+        return operand is op.args[0]
+    if name.endswith(("embedding", "embedding_bag")):
+        return bool(tensor.is_floating_point())  # `max_norm` scales the table's rows in place.
+    if inspect.isfunction(target) and "inplace" in inspect.signature(target).parameters:
+        return dynamo.storage_of(tensor) in results
+    return name.strip("_") != name or not results or ops.may_write(target)
+
+
+def _writes_to_an_input(subgraph: GraphModule) -> bool:
+    inputs = [dynamo.example(node) for node in subgraph.graph.find_nodes(op="placeholder")]
+    storages = set(map(dynamo.storage_of, tensors_of(inputs)))
+    calls = (node for node in subgraph.graph.nodes if node.op.startswith("call_"))
+    return any(storages & written_storages(node, node.all_input_nodes) for node in calls)
