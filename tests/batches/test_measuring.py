@@ -123,9 +123,10 @@ def quantised(kind, zeroed=None, scale=0.05, wobble=0.0):
     }[kind]
     for n in range(12):
         steps += [f"{layer} t# = Sin(m#) h{n + 1} = Add(h#, t#)".replace("#", str(n))]
-        weights[f"w{n}"] = random.integers(-127, 128, (WIDTH, WIDTH), np.int8) * (n != zeroed)
+        # With more than 7 bits, onnxruntime's sums overflow on an x86 without VNNI.
+        weights[f"w{n}"] = random.integers(-63, 64, (WIDTH, WIDTH), np.int8) * (n != zeroed)
     text = f"{SIGNATURE} {{ {' '.join(steps)} y = Identity(h12) }}".replace("batch", "512")
-    return parse(text, unit=np.float32(0.002), **weights)
+    return parse(text, unit=np.float32(0.004), **weights)
 
 
 @pytest.mark.parametrize("kind", ["dynamic", "static"])
