@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 from graphpool.frontends.torch.private import dynamo
+from graphpool.frontends.torch.reading import nodes_within
+from graphpool.frontends.torch.writes import declared_writes
 
 
 def aliasing_check(graph: torch.fx.GraphModule) -> Callable[[Sequence[Any]], bool] | None:
@@ -17,10 +19,11 @@ def aliasing_check(graph: torch.fx.GraphModule) -> Callable[[Sequence[Any]], boo
     None if it writes to none.
     """
     examples = map(dynamo.example, graph.graph.find_nodes(op="placeholder"))
+    declared = {storage for node in nodes_within(graph) for storage in declared_writes(node)}
     tensors = {
-        at: dynamo.was_written(example)
+        at: dynamo.was_written(example) or dynamo.storage_of(example) in declared
         for at, example in enumerate(examples)
-        if dynamo.is_plain(example) and example.layout == torch.strided
+        if dynamo.is_dense(example)
     }
     written = [at for at, is_written in tensors.items() if is_written]
     others = [at for at, is_written in tensors.items() if not is_written]

@@ -56,11 +56,11 @@ def block_backend(
 ) -> Callable[..., Any]:
     """For a trace that blocks share. One that writes to memory that it is given twice is eager."""
     from graphpool.frontends.torch.aliasing import aliasing_check
-    from graphpool.frontends.torch.overwriting import copyable_inputs, with_copies
+    from graphpool.frontends.torch.overwriting import inputs_to_copy, with_copies
 
-    copyable = copyable_inputs(graph)
+    copied = inputs_to_copy(graph)
     if (are_aliased := aliasing_check(graph)) is None:
-        return with_copies(copyable, backend(graph, inputs, **keywords))
+        return with_copies(copied, backend(graph, inputs, **keywords))
     eager: Callable[..., Any] = graph
     if are_aliased(inputs):
         report = Report(graph)
@@ -68,7 +68,7 @@ def block_backend(
         report.leave_whole(reason, is_fault=False)
         report.finish()
         return eager
-    compiled = with_copies(copyable, backend(graph, inputs, **keywords))
+    compiled = with_copies(copied, backend(graph, inputs, **keywords))
     return lambda *args: (eager if are_aliased(args) else compiled)(*args)
 
 

@@ -5,7 +5,7 @@ knows which of them share memory, and that nothing changes what it has saved for
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,14 +66,24 @@ def differentiated(trace: Trace) -> set[Node]:
     A piece's backward pass is given zeros for any other, and would turn a parameter's gradient of
     None into zeros too.
     """
-    reached, written = set(trace.output_nodes), set(last_writes(trace))
+    reached, written, read = set[Node](), set(last_writes(trace)), set[int]()
+
+    def reach(nodes: Sequence[Node]) -> None:
+        reached.update(nodes)
+        read.update(*(storages(node) for node in nodes if _requires_grad(node)))
+
+    read.update(*map(storages, trace.inputs))  # The caller sees what is written to these.
+    reach(trace.output_nodes)
     for op in reversed(trace.ops):
-        tensors = list(tensors_of(dynamo.example(op)))
         # What an op writes may be read through any other view.
-        is_write = bool(written & storages(op)) or not tensors
-        if is_write or (op in reached and any(tensor.requires_grad for tensor in tensors)):
-            reached.update(trace.operands[op])
+        is_write = bool(written & storages(op) & read) or not storages(op)
+        if is_write or (op in reached and _requires_grad(op)):
+            reach(trace.operands[op])
     return reached
+
+
+def _requires_grad(node: Node) -> bool:
+    return any(tensor.requires_grad for tensor in tensors_of(dynamo.example(node)))
 
 
 def _vmap_spans(trace: Trace) -> Iterator[tuple[int, int]]:

@@ -77,6 +77,11 @@ def with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor
         # A stride along a dim of size 1 moves nothing, but a convolution picks its layout by it.
         if all(size < 2 or step == wanted for size, step, wanted in steps):
             return tensor.as_strided(tensor.shape, strides)
+    return copy_with_strides(tensor, strides)
+
+
+def copy_with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
+    with torch.enable_grad():
         return _Restride.apply(tensor, strides)
 
 

@@ -1,76 +1,82 @@
 """Lets a model overwrite a block's input after the block has run, as in `x += block(x)`.
 
 Compiled code may save an input for its backward pass where eager mode saves something computed from
-it, and autograd then refuses. So the code is given copies until its first backward pass, by when it
-is known which inputs were overwritten. Only those are copied from then on.
+it. Autograd would then refuse or, under a checkpoint, give wrong gradients. So the code is given a
+copy of such an input. Most blocks need none: what eager mode saves, no model may overwrite.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from graphpool.frontends.torch import allowed
-from graphpool.frontends.torch.private import dynamo, ops
-from graphpool.frontends.torch.reading import tensors_of
+from graphpool.frontends.torch.cuts import storages
+from graphpool.frontends.torch.linking import copy_with_strides
+from graphpool.frontends.torch.private import autograd, dynamo, ops
+from graphpool.frontends.torch.reading import nodes_within, tensors_of
+from graphpool.frontends.torch.writes import written_storages
+
+_LARGEST_COPIED_BUFFER = 1 << 16
+"""In elements. A larger one is taken for a frozen weight."""
 
 
 def with_copies(positions: list[int], compiled: Callable[..., Any]) -> Callable[..., Any]:
-    copied, overwritten = positions, set[int]()
-    if not copied:
-        return compiled
-
-    def copy_of(tensor: torch.Tensor, position: int) -> torch.Tensor:
-        copy, has_changed = tensor.clone(), dynamo.watch_for_writes(tensor)
-
-        def on_backward(_gradient: torch.Tensor) -> None:
-            nonlocal copied
-            if has_changed():
-                overwritten.add(position)
-            copied = sorted(overwritten)
-
-        if copy.stride() != tensor.stride():
-            return tensor
-        copy.register_hook(on_backward)
-        return copy
+    """Of those inputs, one that the code turns out not to save is no longer copied."""
 
     def call(*args: Any) -> Any:
-        # A selective checkpoint must see the same ops when it computes the block again.
-        if not copied or dynamo.has_dispatch_mode():
+        nonlocal positions
+        if not positions:
             return compiled(*args)
         inputs = list(args)
-        for position in copied:
-            if not args[position].is_leaf:  # Autograd lets nothing overwrite a leaf.
-                inputs[position] = copy_of(args[position], position)
-        return compiled(*inputs)
+        # A selective checkpoint must see the same ops when it computes the block again.
+        with autograd.hidden_from_dispatch_modes():
+            for at in positions:
+                inputs[at] = copy_with_strides(args[at], args[at].stride())
+        copies = {at: weakref.ref(inputs[at].untyped_storage()) for at in positions}
+        results = compiled(*inputs)
+        del inputs
+        if not autograd.has_saved_tensor_hooks():  # A checkpoint's hook drops what is saved.
+            positions = [at for at, copy in copies.items() if copy() is not None]
+        return results
 
-    return call
+    return call if positions else compiled
 
 
-def copyable_inputs(graph: GraphModule) -> list[int]:
-    """The positions of those with gradients that the graph neither writes nor returns."""
-    modules = (module for module in graph.modules() if isinstance(module, GraphModule))
-    nodes = [node for module in modules for node in module.graph.nodes]
-    calls = (node for node in nodes if node.op.startswith("call_") and node.all_input_nodes)
+def inputs_to_copy(graph: GraphModule) -> list[int]:
+    """The positions of those that eager mode may leave unsaved, and for which a copy can stand."""
+    nodes = list(nodes_within(graph))
     tensors = [tensor for node in nodes for tensor in tensors_of(dynamo.example(node))]
-    if not (
-        torch.is_grad_enabled()
-        and all(allowed.name_of(node.target) or _is_custom_op(node.target) for node in calls)
-        and all(dynamo.is_plain(tensor) and tensor.layout == torch.strided for tensor in tensors)
-    ):
+    if not all(map(dynamo.is_dense, tensors)):
         return []
-    results = tensors_of(list(map(dynamo.example, graph.graph.output_node().all_input_nodes)))
-    shared = set(map(dynamo.storage_of, [*results, *filter(dynamo.was_written, tensors)]))
-    inputs = map(dynamo.example, graph.graph.find_nodes(op="placeholder"))
+    results = list(tensors_of(list(map(dynamo.example, graph.graph.output_node().all_input_nodes))))
+    if not (roots := [result.grad_fn for result in results if result.grad_fn is not None]):
+        return []
+    # A backward pass may start from any one result.
+    left_alone = set.intersection(*map(autograd.saved_storages, roots))
+    left_alone.update(map(dynamo.storage_of, results))
+    for op in (node for node in nodes if node.op.startswith("call_")):
+        left_alone |= written_storages(op, op.all_input_nodes)
+        if not _is_known(op.target):
+            left_alone.update(*map(storages, op.all_input_nodes))
     return [
         position
-        for position, tensor in enumerate(inputs)
-        if isinstance(tensor, torch.Tensor)
-        and tensor.requires_grad
-        and dynamo.storage_of(tensor) not in shared
+        for position, node in enumerate(graph.graph.find_nodes(op="placeholder"))
+        if _may_be_overwritten(node) and left_alone.isdisjoint(storages(node))
     ]
 
 
-def _is_custom_op(target: object) -> bool:
-    return not (ops.operator_name(target) or "aten.").startswith("aten.")
+def _may_be_overwritten(node: Node) -> bool:
+    tensor = dynamo.example(node)
+    if not isinstance(tensor, torch.Tensor) or isinstance(tensor, torch.nn.Parameter):
+        return False
+    is_weight = dynamo.is_module_state(node) and tensor.numel() > _LARGEST_COPIED_BUFFER
+    return not (is_weight or tensor.is_conj() or tensor.is_neg())
+
+
+def _is_known(target: object) -> bool:
+    """Any other op may write to an operand unseen, or depend on where in its storage that lies."""
+    is_custom = not (ops.operator_name(target) or "aten.").startswith("aten.")
+    return is_custom or allowed.name_of(target) is not None

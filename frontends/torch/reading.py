@@ -114,6 +114,13 @@ def subgraph_of(node: Node) -> GraphModule | None:
     return found if isinstance(found, GraphModule) else None
 
 
+def nodes_within(graph: GraphModule) -> Iterator[Node]:
+    """Its subgraphs' too, whose inputs have the same fake values as the operands outside."""
+    for module in graph.modules():
+        if isinstance(module, GraphModule):
+            yield from module.graph.nodes
+
+
 def require_known_size(node: Node) -> None:
     if dynamo.has_data_dependent_size(node):
         raise UnsupportedError(f"the result of {allowed.describe(node.target)} depends on data")

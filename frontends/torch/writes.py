@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Iterable
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 
 from graphpool.frontends.torch import allowed
 from graphpool.frontends.torch.private import dynamo, ops
@@ -26,33 +26,52 @@ def written_storages(op: Node, operands: Iterable[Node]) -> set[int]:
     """Of the operands' storages, those that the op may write to."""
     name = allowed.describe(op.target)
     has_statistics = any(part in name for part in _UPDATE_STATISTICS)
+    unversioned = declared_writes(op).union(*map(_written_within, _subgraphs(op)))
     return {
         dynamo.storage_of(tensor)
         for position, operand in enumerate(operands)
         for tensor in tensors_of(dynamo.example(operand))
         if (dynamo.was_written(tensor) and _may_write(op, operand, tensor))
         or (has_statistics and position and not tensor.requires_grad)
+        or (unversioned and dynamo.storage_of(tensor) in unversioned)
     }
+
+
+def declared_writes(op: Node) -> set[int]:
+    """The storages that the op's schema says it writes to. Their versions may not show it."""
+    if op.op != "call_function" or not (written := ops.written_parameters(op.target)):
+        return set()
+    arguments = dict(enumerate(op.args)) | op.kwargs
+    mutable = [arguments[key] for key in written if key in arguments]
+    tensors = tensors_of(map_arg(mutable, dynamo.example))
+    return {dynamo.storage_of(tensor) for tensor in tensors if dynamo.is_dense(tensor)}
 
 
 def _may_write(op: Node, operand: Node, tensor: torch.Tensor) -> bool:
     target, name = op.target, allowed.describe(op.target)
     if "out" in op.kwargs or not (allowed.name_of(target) or ops.operator_name(target)):
         return True  # A Python function that Dynamo kept whole may do anything.
-    if subgraphs := list(filter(None, map(subgraph_of, op.all_input_nodes))):
+    if subgraphs := _subgraphs(op):
         return any(map(_writes_to_an_input, subgraphs))
     results = set(map(dynamo.storage_of, tensors_of(dynamo.example(op))))
     if name in _IN_PLACE_OPERATORS or (op.op == "call_method" and name.endswith("_")):
         return operand is op.args[0]
     if name.endswith(("embedding", "embedding_bag")):
         return bool(tensor.is_floating_point())  # `max_norm` scales the table's rows in place.
-    if inspect.isfunction(target) and "inplace" in inspect.signature(target).parameters:
+    if inspect.isfunction(target) and {"inplace", "out"} & {*inspect.signature(target).parameters}:
         return dynamo.storage_of(tensor) in results
     return name.strip("_") != name or not results or ops.may_write(target)
 
 
+def _subgraphs(op: Node) -> list[GraphModule]:
+    return list(filter(None, map(subgraph_of, op.all_input_nodes)))
+
+
+def _written_within(subgraph: GraphModule) -> set[int]:
+    calls = (node for node in subgraph.graph.nodes if node.op.startswith("call_"))
+    return {storage for op in calls for storage in written_storages(op, op.all_input_nodes)}
+
+
 def _writes_to_an_input(subgraph: GraphModule) -> bool:
     inputs = [dynamo.example(node) for node in subgraph.graph.find_nodes(op="placeholder")]
-    storages = set(map(dynamo.storage_of, tensors_of(inputs)))
-    calls = (node for node in subgraph.graph.nodes if node.op.startswith("call_"))
-    return any(storages & written_storages(node, node.all_input_nodes) for node in calls)
+    return not _written_within(subgraph).isdisjoint(map(dynamo.storage_of, tensors_of(inputs)))

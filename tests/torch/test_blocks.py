@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import operator
 import pickle
 import weakref
 
@@ -14,14 +13,12 @@ from torch.utils.checkpoint import checkpoint
 import graphpool.torch
 from graphpool.frontends.torch import backend as backends
 from graphpool.frontends.torch.blocks import find_blocks
-from graphpool.frontends.torch.overwriting import copyable_inputs, with_copies
 from tests.torch.support import (
     WIDTH,
     Layer,
     WithoutInductor,
     assert_like_eager,
     batch,
-    fallbacks,
     pattern,
     stack,
     total,
@@ -80,49 +77,6 @@ def test_compiling_a_model_again_keeps_its_traces_and_deleting_it_frees_it(trace
     del model, traces[:]
     gc.collect()
     assert weight() is None
-
-
-class Branch(Layer):
-    def forward(self, x):
-        return (x * 2).sin() * self.up.bias  # Eager mode saves `x * 2`, and compiled code `x`.
-
-
-class Accumulating(nn.Sequential):
-    def forward(self, x):
-        x = x + 1
-        for layer in self:
-            x += layer(x)
-        return x
-
-
-def test_a_block_s_input_may_be_overwritten_afterwards():
-    model = Accumulating(*stack(3, Branch))
-    assert_like_eager(model, graphpool.torch.compile, batch(), batch())
-    assert (total("total"), fallbacks()) == (1, [])
-
-
-def test_an_input_that_is_not_overwritten_is_copied_only_in_the_first_step():
-    def backend(graph, _):
-        return with_copies(copyable_inputs(graph), lambda x: given.append(x) or graph(x))
-
-    given, inputs = [], [batch() * 1, batch() * 1]
-    compiled = torch.compile(lambda x: x.sin(), backend=backend)
-    for x in inputs:
-        compiled(x).sum().backward()
-    assert list(map(operator.is_, given, inputs)) == [False, True]
-
-
-@pytest.mark.parametrize(
-    "function", [lambda x: x.mul_(2).sin(), lambda x: x.data.mul_(2) + x, lambda x: x[0]]
-)
-def test_an_input_that_a_block_writes_or_returns_is_not_copied(function):
-    def backend(graph, _):
-        found.append(copyable_inputs(graph))
-        return graph
-
-    found = []
-    torch.compile(function, backend=backend)(batch() * 1)
-    assert found == [[]]
 
 
 def test_a_deep_model_is_traced_once():

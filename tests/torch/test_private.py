@@ -5,7 +5,6 @@ import pickle
 import re
 import subprocess
 import sys
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,6 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from graphpool.frontends.torch import machine
 from graphpool.frontends.torch.private import (
     attention,
+    autograd,
     config,
     cpp,
     dynamo,
@@ -88,19 +88,35 @@ def test_fake_values_show_sharing_and_writes():
     assert [dynamo.was_written(tensor) for tensor in (x, y, row)] == [False, True, True]
 
 
-def test_a_write_is_seen_without_keeping_the_tensor():
-    x = torch.ones(2, 2)
-    has_changed, storage = dynamo.watch_for_writes(x), weakref.ref(x.untyped_storage())
-    assert not has_changed()
-    x[0] += 1
-    del x
-    assert (has_changed(), storage()) == (True, None)
+def test_fake_values_show_what_autograd_saves():
+    def inspect(nodes):
+        x, y, result = map(dynamo.example, (*nodes[:2], nodes[-2]))
+        saved = autograd.saved_storages(result.grad_fn)
+        return [dynamo.storage_of(tensor) in saved for tensor in (x, y)]
+
+    def function(x):
+        return (x + 1).sin() + 1
+
+    assert traced(function, torch.ones(2, requires_grad=True), inspect=inspect) == [[False, True]]
 
 
-def test_a_dispatch_mode_is_seen():
-    with FlopCounterMode(display=False):
-        assert dynamo.has_dispatch_mode()
-    assert not dynamo.has_dispatch_mode()
+def test_a_module_s_state_is_marked():
+    (nodes,) = traced(nn.BatchNorm1d(2), torch.ones(2, 2))
+    marks = [dynamo.is_module_state(node) for node in nodes if node.op == "placeholder"]
+    assert sorted(marks) == [False, *[True] * 5]
+
+
+def test_saved_tensor_hooks_are_seen():
+    with torch.autograd.graph.save_on_cpu():
+        assert autograd.has_saved_tensor_hooks()
+    assert not autograd.has_saved_tensor_hooks()
+
+
+def test_an_op_can_be_hidden_from_a_dispatch_mode():
+    x = torch.ones(2, 2, requires_grad=True)
+    with FlopCounterMode(display=False) as counter, autograd.hidden_from_dispatch_modes():
+        assert (x @ x).requires_grad
+    assert not counter.get_total_flops()
 
 
 def test_a_size_that_depends_on_data_is_marked():
@@ -145,6 +161,10 @@ def test_operators():
     names = "pow", "relu_", "rrelu", "view", "name"
     assert list(map(ops.is_pointwise, names)) == [True, True, False, False, False]
     assert [ops.may_write(op) for op in (torch.ops.aten.add_, torch.ops.aten.add.Tensor)] == [1, 0]
+    targets = torch._foreach_add_, torch.sort, torch.ops.aten.add.out, len
+    assert list(map(ops.written_parameters, targets)) == [
+        *({0, "self"}, {"values", "indices"}, {"out"}, set())
+    ]
 
 
 def test_options():

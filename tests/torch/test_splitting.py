@@ -186,7 +186,8 @@ def test_a_float_that_changes_between_calls_needs_no_compile_for_each_value():
     assert [pattern(pieces) for pieces in backend.graphs] == ["aaa", "aaa"]
 
 
-def test_a_branch_that_is_only_detached_later_gets_no_gradient():
+@pytest.mark.parametrize("scale", [torch.Tensor.mul, torch.Tensor.mul_])
+def test_a_branch_that_is_only_detached_later_gets_no_gradient(scale):
     class Distilled(nn.Module):
         def __init__(self):
             super().__init__()
@@ -195,7 +196,7 @@ def test_a_branch_that_is_only_detached_later_gets_no_gradient():
         def forward(self, x):
             target = x
             for student, teacher in zip(self.student, self.teacher, strict=True):
-                x, target = student(x), teacher(target)
+                x, target = student(x), scale(teacher(target), 0.5)
             return x - target.detach()
 
     assert len(split_and_check(Distilled())[0]) > 1
@@ -256,6 +257,40 @@ def test_reading_what_was_filled_in_place_bars_no_cut(use):
 @pytest.mark.parametrize("use", WRITES)
 def test_writing_to_it_again_does(use):
     assert pattern(pieces_of(with_a_mask(WRITES[use]), batch())) == "a"
+
+
+UNVERSIONED_WRITES = {
+    "a list": lambda state, x: torch._foreach_add_([state], [x]),
+    "an output by position": lambda state, x: nn.functional.normalize(x, 2.0, 1, 1e-12, state),
+}
+
+
+@pytest.mark.parametrize("write", UNVERSIONED_WRITES)
+def test_a_view_sees_a_write_that_the_op_s_name_or_version_hides(write):
+    class Model(nn.Sequential):
+        @torch.no_grad()
+        def forward(self, x):
+            state = x * 2
+            row = state[0]
+            for layer in self:
+                x = layer(x)
+                UNVERSIONED_WRITES[write](state, x)
+                x = layer(x * row).tanh()
+            return x
+
+    assert split_and_check(Model(*stack(4))) == ["a"]
+
+
+def test_statistics_that_a_checkpoint_updates_are_a_write():
+    layers, statistics = stack(4), (torch.zeros(WIDTH), torch.ones(WIDTH))
+    norm = partial(nn.functional.batch_norm, training=True)
+
+    def model(x):
+        for layer in layers:
+            x = checkpoint(norm, layer(x), *statistics, use_reentrant=False)
+        return x
+
+    assert len(pieces_of(model, batch())) <= 2
 
 
 @pytest.mark.parametrize("use", ["returned", "detached", "read early"])

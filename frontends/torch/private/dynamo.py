@@ -32,26 +32,27 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return type(tensor) is FakeTensor
 
 
+def is_dense(value: object) -> bool:
+    """A plain tensor that is not sparse, and so has a storage."""
+    return isinstance(value, torch.Tensor) and is_plain(value) and value.layout == torch.strided
+
+
 def storage_of(tensor: torch.Tensor) -> int:
     """The same for tensors that share memory."""
     return int(tensor.untyped_storage()._cdata)
 
 
 def was_written(tensor: torch.Tensor) -> bool:
-    """Whether the graph writes to this fake tensor, or to another view of its base."""
+    """Whether the graph writes to this fake tensor, or to another view of its base.
+
+    It misses ops that leave the version as it is, such as most of `torch._foreach_*`.
+    """
     return bool(tensor._version)
 
 
-def watch_for_writes(tensor: torch.Tensor) -> Callable[[], bool]:
-    """Whether the tensor has been written to since. This does not keep its memory alive."""
-    twin, version = tensor.detach(), tensor._version
-    twin.data = tensor.new_empty(0)  # It still shares the version counter.
-    return lambda: bool(twin._version != version)
-
-
-def has_dispatch_mode() -> bool:
-    """Whether something sees each op that runs, as a selective checkpoint does."""
-    return bool(torch._C._len_torch_dispatch_stack())
+def is_module_state(node: torch.fx.Node) -> bool:
+    """Whether an input is a module's parameter or buffer."""
+    return "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
 
 
 def stock_inductor(mode: str | None, options: Mapping[str, Any]) -> Any:

@@ -86,6 +86,28 @@ def is_pointwise(name: str) -> bool:
     return torch.Tag.pointwise in tags and torch.Tag.nondeterministic_seeded not in tags
 
 
+def written_parameters(target: Any) -> frozenset[int | str]:
+    """By position and by name, those that an operator's schema declares mutable."""
+    name = getattr(target, "__name__", "")
+    if any(getattr(module, name, None) is target for module in NATIVE_MODULES.values()):
+        target = getattr(torch.ops.aten, name, None)
+    return _written_parameters(target) if operator_name(target) else frozenset()
+
+
+@cache
+def _written_parameters(operator: Any) -> frozenset[int | str]:
+    if isinstance(operator, torch._ops.OpOverloadPacket):
+        overloads = (getattr(operator, name) for name in operator.overloads())
+        return frozenset[int | str]().union(*map(_written_parameters, overloads))
+    if not torch._C._dispatch_has_kernel(operator.name()):  # TorchScript's, which sorts a list.
+        return frozenset()
+    found: set[int | str] = set()
+    for position, parameter in enumerate(operator._schema.arguments):
+        if parameter.alias_info is not None and parameter.alias_info.is_write:
+            found |= {parameter.name} if parameter.kwarg_only else {parameter.name, position}
+    return frozenset(found)
+
+
 def may_write(target: Any) -> bool:
     """Whether the schema of an operator under `torch.ops` lets it write to an argument."""
     if isinstance(target, torch._ops.OpOverloadPacket):
