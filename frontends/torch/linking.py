@@ -77,22 +77,20 @@ def with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor
         # A stride along a dim of size 1 moves nothing, but a convolution picks its layout by it.
         if all(size < 2 or step == wanted for size, step, wanted in steps):
             return tensor.as_strided(tensor.shape, strides)
-    return copy_with_strides(tensor, strides)
-
-
-def copy_with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
-    with torch.enable_grad():
         return _Restride.apply(tensor, strides)
+
+
+def copy_into(result: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    """Unlike `copy_`, this takes a broadcast result, whose elements along that dim are all one."""
+    distinct = tuple(slice(None) if step else slice(1) for step in result.stride())
+    result[distinct] = tensor[distinct]
+    return result
 
 
 class _Restride(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(_context: Any, tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
-        result = tensor.new_empty_strided(tensor.shape, strides)
-        # Along a broadcast dim, all elements are one.
-        distinct = tuple(slice(None) if step else slice(1) for step in strides)
-        result[distinct] = tensor[distinct]
-        return result
+        return copy_into(tensor.new_empty_strided(tensor.shape, strides), tensor)
 
     @staticmethod
     def backward(_context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:

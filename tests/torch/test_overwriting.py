@@ -73,8 +73,8 @@ USES = {
 
 
 class Model(nn.ModuleList):
-    def __init__(self, use):
-        super().__init__(stack(3, Branch))
+    def __init__(self, use, layer=Branch):
+        super().__init__(stack(3, layer))
         self.use = use
 
     def forward(self, x):
@@ -119,6 +119,7 @@ FUNCTIONS = {
     "in a Python function": (Doubling.apply, [0]),
     "saved": (lambda x: x.sin(), []),
     "saved as a view": (lambda x: x.T.sin(), []),
+    "saved by a checkpoint": (lambda x: checkpoint(torch.neg, x, use_reentrant=False), []),
     "written": (lambda x: x.mul_(2) + 1, []),
     "written as data": (lambda x: x.data.mul_(2) + x, []),
     "written in a list": (lambda x: (torch._foreach_mul_([x.data], 2), x + 1)[1], []),
@@ -146,3 +147,34 @@ def test_an_input_that_the_code_does_not_save_is_copied_only_once(function, is_s
     for _ in range(2):
         call(x)
     assert are_copies == [True, is_saved]
+
+
+def test_layers_share_the_copy_of_an_input_until_it_is_overwritten():
+    x, mask, given = batch(), torch.ones(1, WIDTH).expand(3, WIDTH), []
+    call = with_copies([1], lambda x, mask: given.append(mask) or x * mask)
+    results = [call(x, mask), call(x, mask)]
+    mask[0] += 1
+    results.append(call(x, mask))
+    assert mask.data_ptr() != given[0].data_ptr() == given[1].data_ptr() != given[2].data_ptr()
+    assert torch.autograd.grad(sum(results).sum(), x)[0].eq(1 + 1 + 2).all()
+    mask.data[0] += 1
+    assert call(x, mask).equal(x * 3)
+
+
+def test_a_backward_pass_that_keeps_hold_of_a_buffer_sees_it_change():
+    class Scaling(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, scale):
+            context.scale = scale
+            return x + 1
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient * context.scale, None
+
+    class Scaled(Branch):
+        def forward(self, x):
+            return Scaling.apply(x * self.scale, self.shift)
+
+    model = Model(with_a_buffer_updated, Scaled)
+    assert_like_eager(model, graphpool.torch.compile, batch(), batch())

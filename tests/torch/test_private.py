@@ -106,6 +106,16 @@ def test_a_module_s_state_is_marked():
     assert sorted(marks) == [False, *[True] * 5]
 
 
+def test_a_write_raises_the_version():
+    with torch.inference_mode():
+        constant = torch.ones(2)
+    assert list(map(autograd.version_of, (constant, torch.ones(2), torch.ones(2).neg_()))) == [
+        0,
+        0,
+        1,
+    ]
+
+
 def test_saved_tensor_hooks_are_seen():
     with torch.autograd.graph.save_on_cpu():
         assert autograd.has_saved_tensor_hooks()

@@ -23,6 +23,11 @@ def saved_storages(root: Node) -> set[int]:
     return found
 
 
+def version_of(tensor: torch.Tensor) -> int:
+    """It grows with each write. A tensor from inference mode has none, and cannot be written."""
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
 def has_saved_tensor_hooks() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 

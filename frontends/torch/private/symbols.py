@@ -16,9 +16,9 @@ def expression(size: torch.SymInt) -> Any:
     return size.node.expr
 
 
-def hint(size: torch.SymInt) -> int:
+def hint(size: int | torch.SymInt) -> int:
     """Its value in the call that is being compiled."""
-    return int(size.node.hint)
+    return size if isinstance(size, int) else int(size.node.hint)
 
 
 def is_at_least_two(symbol: torch.SymInt) -> bool:
