@@ -5,7 +5,7 @@ knows which of them share memory, and that nothing changes what it has saved for
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,7 @@ from torch.fx import Node
 
 from graphpool.frontends.torch.private import attention, dynamo, vmap
 from graphpool.frontends.torch.program import UnsupportedError
-from graphpool.frontends.torch.reading import Trace, tensors_of
-from graphpool.frontends.torch.writes import written_storages
+from graphpool.frontends.torch.reading import Trace, storages, tensors_of
 
 
 class Gaps(NamedTuple):
@@ -25,7 +24,7 @@ class Gaps(NamedTuple):
     """How many results cross it on their way to another op."""
 
 
-def find_gaps(trace: Trace) -> Gaps:
+def find_gaps(trace: Trace, last_writes: Mapping[int, int]) -> Gaps:
     count = len(trace.ops)
     made = dict.fromkeys(trace.inputs, -1) | {op: at for at, op in enumerate(trace.ops)}
     last_use = {node: at for at, op in enumerate(trace.ops) for node in trace.operands[op]}
@@ -37,16 +36,14 @@ def find_gaps(trace: Trace) -> Gaps:
         raise UnsupportedError("the graph returns a container")
 
     has_autograd = any(
-        mode.grad and tensor.requires_grad
-        for op, mode in zip(trace.ops, trace.modes, strict=True)
-        for tensor in tensors_of(dynamo.example(op))
+        mode.grad and _requires_grad(op) for op, mode in zip(trace.ops, trace.modes, strict=True)
     )
     holders = defaultdict(list)
     for node in lives:
         for storage in storages(node):
             holders[storage].append(node)
     barred_gaps = _overlaps([*barred, *_vmap_spans(trace), *_attention_spans(trace)], count) > 0
-    for storage, last_write in last_writes(trace).items():
+    for storage, last_write in last_writes.items():
         nodes = holders[storage]
         if sum(made[node] < 0 for node in nodes) > 1:
             raise UnsupportedError("the graph writes to an input that shares memory with another")
@@ -60,13 +57,13 @@ def find_gaps(trace: Trace) -> Gaps:
     return Gaps(~barred_gaps, _overlaps(crossing, count))
 
 
-def differentiated(trace: Trace) -> set[Node]:
+def differentiated(trace: Trace, written: set[int]) -> set[Node]:
     """The results through which a gradient can arrive.
 
     A piece's backward pass is given zeros for any other, and would turn a parameter's gradient of
     None into zeros too.
     """
-    reached, written, read = set[Node](), set(last_writes(trace)), set[int]()
+    reached, read = set[Node](), set[int]()
 
     def reach(nodes: Sequence[Node]) -> None:
         reached.update(nodes)
@@ -76,7 +73,7 @@ def differentiated(trace: Trace) -> set[Node]:
     reach(trace.output_nodes)
     for op in reversed(trace.ops):
         # What an op writes may be read through any other view.
-        is_write = bool(written & storages(op) & read) or not storages(op)
+        is_write = not (results := storages(op)) or bool(written & results & read)
         if is_write or (op in reached and _requires_grad(op)):
             reach(trace.operands[op])
     return reached
@@ -112,16 +109,6 @@ def _attention_spans(trace: Trace) -> Iterator[tuple[int, int]]:
         raise UnsupportedError("the graph ends inside an sdpa_kernel block")
 
 
-def last_writes(trace: Trace) -> dict[int, int]:
-    """For each storage that is written to, the last op that may do it."""
-    return {
-        storage: at
-        for at, op in enumerate(trace.ops)
-        if op not in trace.out_of_place
-        for storage in written_storages(op, trace.operands[op])
-    }
-
-
 def _first_use(trace: Trace, node: Node, made: dict[Node, int]) -> int:
     if made[node] >= 0:
         return made[node]
@@ -135,10 +122,6 @@ def _overlaps(lives: list[tuple[int, int]], count: int) -> NDArray[np.int64]:
         steps[start + 1] += 1
         steps[end + 1] -= 1
     return steps.cumsum()[:-1]
-
-
-def storages(node: Node) -> set[int]:
-    return set(map(dynamo.storage_of, tensors_of(dynamo.example(node))))
 
 
 def _is_tensor(node: Node) -> bool:

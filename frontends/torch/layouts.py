@@ -14,9 +14,8 @@ import torch
 from torch.fx import Node
 
 from graphpool.frontends.torch import allowed
-from graphpool.frontends.torch.cuts import last_writes, storages
 from graphpool.frontends.torch.private import dynamo, ops
-from graphpool.frontends.torch.reading import Trace
+from graphpool.frontends.torch.reading import Trace, storages
 
 _CONVOLUTIONS = frozenset(["conv2d", "conv_transpose2d"])
 _LAYOUT_FREE = _CONVOLUTIONS.union(
@@ -28,9 +27,11 @@ _LAYOUT_FREE = _CONVOLUTIONS.union(
 
 
 class Layouts:
-    def __init__(self, trace: Trace, last_uses: Mapping[Node, int]) -> None:
+    def __init__(
+        self, trace: Trace, last_uses: Mapping[Node, int], last_writes: Mapping[int, int]
+    ) -> None:
         self._trace = trace
-        self._copyable = _copyable_images(trace, last_uses)
+        self._copyable = _copyable_images(trace, last_uses, last_writes)
 
     def images(
         self, nodes: Sequence[Node], inputs: Sequence[Node], outputs: Sequence[Node]
@@ -62,9 +63,11 @@ def strides(node: Node, channels_last: bool) -> tuple[Any, ...]:
     return height * width * channels, 1, width * channels, channels
 
 
-def _copyable_images(trace: Trace, last_uses: Mapping[Node, int]) -> set[Node]:
+def _copyable_images(
+    trace: Trace, last_uses: Mapping[Node, int], last_writes: Mapping[int, int]
+) -> set[Node]:
     """Those for which a copy can stand: no older view is used again, and nothing writes to them."""
-    writes, found = last_writes(trace), set()
+    found = set()
     used_until = defaultdict[int, int](int)
     for node in trace.inputs:
         used_until |= dict.fromkeys(storages(node), len(trace.ops))
@@ -72,7 +75,7 @@ def _copyable_images(trace: Trace, last_uses: Mapping[Node, int]) -> set[Node]:
         # After a write under `no_grad`, a copy in that mode would lose the gradient.
         is_image = _has_two_orders(op) and (mode.grad or not dynamo.example(op).requires_grad)
         for storage in storages(op):
-            if is_image and max(used_until[storage], writes.get(storage, 0)) <= at:
+            if is_image and max(used_until[storage], last_writes.get(storage, 0)) <= at:
                 found.add(op)
             used_until[storage] = max(used_until[storage], last_uses.get(op, at))
     return {node for node in found if dynamo.example(node).is_cpu}

@@ -13,10 +13,9 @@ import torch
 from torch.fx import GraphModule, Node
 
 from graphpool.frontends.torch import allowed
-from graphpool.frontends.torch.cuts import storages
 from graphpool.frontends.torch.linking import copy_into
 from graphpool.frontends.torch.private import autograd, dynamo, ops, symbols
-from graphpool.frontends.torch.reading import nodes_within, tensors_of
+from graphpool.frontends.torch.reading import nodes_within, storages, tensors_of
 from graphpool.frontends.torch.writes import written_storages
 
 _LARGEST_BUFFER = 1 << 16

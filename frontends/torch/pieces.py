@@ -25,6 +25,7 @@ from graphpool.frontends.torch.program import (
 )
 from graphpool.frontends.torch.reading import Trace, require_known_size, subgraph_of, tensors_of
 from graphpool.frontends.torch.repeats import choose_cuts
+from graphpool.frontends.torch.writes import last_writes
 
 
 @dataclass(eq=False)
@@ -59,9 +60,10 @@ def split(trace: Trace, channels_last: bool = True) -> list[Piece]:
     """`channels_last` says whether Inductor may choose that order for convolutions."""
     if not trace.ops:
         return []
-    gaps, weights = find_gaps(trace), list(map(_weight, trace.ops))
+    writes = last_writes(trace)
+    gaps, weights = find_gaps(trace, writes), list(map(_weight, trace.ops))
     kinds = [zlib.crc32(repr(_kind(op)).encode()) for op in trace.ops]
-    cutter = _Cutter(trace, weights)
+    cutter = _Cutter(trace, weights, writes)
     pieces = []
     for start, end in pairwise(choose_cuts(trace, kinds, weights, gaps)):
         if (whole := cutter.piece(start, end)).encoded is not None:
@@ -99,10 +101,11 @@ def _gpus(nodes: Iterable[Node]) -> set[int]:
 
 
 class _Cutter:
-    def __init__(self, trace: Trace, weights: list[int]) -> None:
+    def __init__(self, trace: Trace, weights: list[int], writes: dict[int, int]) -> None:
         self._trace = trace
         self._weights = weights
-        self._differentiated = differentiated(trace).union(trace.inputs)
+        self._last_write = writes
+        self._differentiated = differentiated(trace, set(writes)).union(trace.inputs)
         self._last_use = {
             node: at for at, op in enumerate(trace.ops) for node in trace.operands[op]
         } | dict.fromkeys(trace.output_nodes, len(trace.ops))
@@ -121,7 +124,7 @@ class _Cutter:
 
     def with_channels_last(self, pieces: list[Piece]) -> list[Piece]:
         """Nothing changes unless that spares a transpose at some cut."""
-        chooser = layouts.Layouts(self._trace, self._last_use)
+        chooser = layouts.Layouts(self._trace, self._last_use, self._last_write)
         images = {
             piece: chooser.images(self._trace.ops[slice(*piece.span)], piece.inputs, piece.outputs)
             for piece in pieces

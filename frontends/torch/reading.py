@@ -107,6 +107,10 @@ def tensors_of(value: Any) -> Iterator[torch.Tensor]:
             yield from tensors_of(item)
 
 
+def storages(node: Node) -> set[int]:
+    return set(map(dynamo.storage_of, tensors_of(dynamo.example(node))))
+
+
 def subgraph_of(node: Node) -> GraphModule | None:
     if node.op != "get_attr":
         return None

@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node, map_arg
 
 from graphpool.frontends.torch import allowed
 from graphpool.frontends.torch.private import dynamo, ops
-from graphpool.frontends.torch.reading import subgraph_of, tensors_of
+from graphpool.frontends.torch.reading import Trace, storages, subgraph_of, tensors_of
 
 _UPDATE_STATISTICS = ("batch_norm", "instance_norm", "moving_avg_obs")
 """They write to their running statistics, and say so neither in a schema nor in a version count."""
@@ -20,6 +20,16 @@ _IN_PLACE_OPERATORS = (
     *("iadd", "iand", "ifloordiv", "ilshift", "imod", "imul", "ior", "ipow", "irshift", "isub"),
     *("itruediv", "ixor", "setitem"),
 )
+
+
+def last_writes(trace: Trace) -> dict[int, int]:
+    """For each storage that is written to, the last op that may do it."""
+    return {
+        storage: at
+        for at, op in enumerate(trace.ops)
+        if op not in trace.out_of_place
+        for storage in written_storages(op, trace.operands[op])
+    }
 
 
 def written_storages(op: Node, operands: Iterable[Node]) -> set[int]:
@@ -53,7 +63,7 @@ def _may_write(op: Node, operand: Node, tensor: torch.Tensor) -> bool:
         return True  # A Python function that Dynamo kept whole may do anything.
     if subgraphs := _subgraphs(op):
         return any(map(_writes_to_an_input, subgraphs))
-    results = set(map(dynamo.storage_of, tensors_of(dynamo.example(op))))
+    results = storages(op)
     if name in _IN_PLACE_OPERATORS or (op.op == "call_method" and name.endswith("_")):
         return operand is op.args[0]
     if name.endswith(("embedding", "embedding_bag")):
